@@ -1,8 +1,14 @@
+import os
+
 import pytest
 from minitransformer_kernels.cuda import gemm, launch
 
 from minitransformer.backend import cuda_setup, twins
 from tests.cuda import cards
+
+
+def _needs_card(request):
+    return request.node.get_closest_marker("gpu") is not None
 
 
 @pytest.fixture(scope="session")
@@ -11,9 +17,10 @@ def cubin_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _isolated(monkeypatch, cubin_cache):
+def _isolated(request, monkeypatch, cubin_cache):
     """No test reads the user's cache, or inherits another test's card."""
-    monkeypatch.setenv("MINITRANSFORMER_CACHE", str(cubin_cache))
+    if not (os.environ.get("MOCKCARD") and _needs_card(request)):  # the mock has its own cache
+        monkeypatch.setenv("MINITRANSFORMER_CACHE", str(cubin_cache))
     twins._twins.cache_clear()
     yield
     twins._twins.cache_clear()
@@ -24,7 +31,7 @@ def _isolated(monkeypatch, cubin_cache):
 @pytest.fixture
 def card(request, monkeypatch):
     """Makes the device "cuda" work, and gives its `cupy`. By default kernels are emulated."""
-    kind = getattr(request, "param", "emulator")
+    kind = getattr(request, "param", "gpu" if _needs_card(request) else "emulator")
     if kind == "gpu":
         if problem := cuda_setup.card_problem():
             pytest.skip(problem)
