@@ -1,110 +1,101 @@
-"""Everything that needs a card, in one command: the `gpu` tests, then our speed beside PyTorch's.
+"""Everything that needs a card, in one command: our speed beside PyTorch's, and the `gpu` tests.
 
-The tests, our first-use check and torch.compile's compiling all run at once. Only when they are
-over is anything timed, one process at a time. Whatever is late is stopped and reported as such.
+The trials take turns, the most important first. Between turns the tests run, torch.compile
+compiles, and the next trials get ready. During a turn all of that is paused, so a timing has the
+card and the cores to itself. Whatever is late is stopped and reported as such.
 """
 
-import multiprocessing
 import os
-import subprocess
+import signal
 import sys
 import tempfile
 import time
-import traceback
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cyclopts
-import psutil
 
+from benchmarks import gpu_torch as rivals
 from benchmarks import gpu_trials as trials
+from benchmarks.gpu_jobs import Job, Trial
+from benchmarks.gpu_report import Report
+from benchmarks.gpu_suites import ROOT, Queue, gpu_suites, sanitizer_suites
 from minitransformer.backend import cuda_setup
 from minitransformer.files import cache_folder
 
-_READY_BY, _DONE_BY = 270, 465  # seconds from the start
-_ROOT = Path(__file__).parent.parent
+_DONE_BY = 465  # seconds from the start
+_PATIENCE = 180  # seconds for one trial to get ready, or for its turn; a hang must not cost all
+_AHEAD = 3  # trials that get ready at once; each holds memory on the card until its turn
 _SPLITS = {"train": "train", "valid": "val", "test": "test_2016_flickr"}
-_Figures = dict[str, float]
+_Files = dict[str, tuple[Path, Path]]
 
 
-def _plug_in_stand_ins() -> None:
-    import pytest
-
-    from tests.cuda import cards
-
-    cards.plug_in(pytest.MonkeyPatch(), "emulator")
-    cards.skip_checks(pytest.MonkeyPatch())
+class Entry(NamedTuple):
+    name: str
+    trial: Callable[[], Trial]
+    compiles: bool = False  # so it starts at once, and nothing waits for it
 
 
-def _serve(pipe: Any, trial: Callable[[bool], trials.Trial], dry: bool) -> None:
-    if dry and getattr(trial, "func", trial) in (trials.ours, trials.multi30k):
-        _plug_in_stand_ins()
+def _agenda(files: _Files | None, dry: bool) -> list[Entry]:
+    """The most important first."""
+
+    def entry(name: str, trial: Any, *arguments: Any) -> Entry:
+        return Entry(name, partial(trial, *arguments, dry), trial is rivals.compiled_step)
+
+    steps = {"ours": trials.step, "eager": rivals.eager_step, "compiled": rivals.compiled_step}
+    return [
+        entry("first-use checks", trials.checks),
+        *(entry(f"{side} {p}", step, p) for p in trials.PRESETS for side, step in steps.items()),
+        *([entry("Multi30k", trials.multi30k, files)] if files else []),
+        entry("translation", trials.translation),
+        entry("our kernels", trials.kernels),
+        entry("PyTorch's attention", rivals.attention),
+    ]
+
+
+def run(agenda: list[Entry], queues: list[Queue], say: Any, log: Path, seconds: float) -> bool:
+    """Give each trial its turn, and return whether all ended well and the tests passed."""
+    deadline, jobs, left = time.monotonic() + seconds, dict[str, Job](), list(agenda)
+
+    def start(entries: list[Entry]) -> None:
+        jobs.update({e.name: Job(e.trial, log, say) for e in entries if e.name not in jobs})
+
+    log.write_bytes(b"")
     try:
-        for figure in trial(dry):
-            pipe.send(figure)
-            if figure is None:
-                pipe.recv()  # wait until the card is free
-        pipe.send("")
-    except Exception as error:
-        traceback.print_exc()
-        pipe.send(f"{type(error).__name__}: {error}".splitlines()[0])
+        start([entry for entry in agenda if entry.compiles])
+        since = time.monotonic()
+        while (now := time.monotonic()) < deadline:
+            testing = [queue for queue in queues if not queue.finished()]
+            if not testing and not left:
+                break
+            # The first goes alone: the others would each repeat the checks that it remembers.
+            start([e for e in left if not e.compiles][: _AHEAD if agenda[0] not in left else 1])
+            entry = next((e for e in left if not e.compiles or jobs[e.name].ready()), None)
+            if entry is None:
+                time.sleep(0.2)
+            elif (job := jobs[entry.name]).ready(0.2) or now > since + _PATIENCE:
+                if not job.ready():
+                    job.stop("out of time")
+                job.take_turn(min(_PATIENCE, deadline - now))
+                left.remove(entry)
+                since = time.monotonic()
+                if job.problem:
+                    say(f"Not finished: {entry.name} ({job.problem})")
+    finally:
+        for job in jobs.values():
+            job.stop("out of time")
+        for queue in queues:
+            queue.stop()
+        for entry in left:
+            problem = jobs[entry.name].problem if entry.name in jobs else "not started"
+            say(f"Not finished: {entry.name} ({problem})")
+    problems = [job.problem for job in jobs.values() if job.problem]
+    return not left and not problems and all(queue.passed for queue in queues)
 
 
-def _stop(pid: int) -> None:
-    """End a process that we started, with its own children: PyTorch's compiler has many."""
-    try:
-        for process in [*psutil.Process(pid).children(recursive=True), psutil.Process(pid)]:
-            process.kill()
-    except psutil.NoSuchProcess:
-        pass
-
-
-class _Job:
-    """A trial in a process of its own, so that it can crash or be stopped without the others."""
-
-    def __init__(self, trial: Callable[[bool], trials.Trial], dry: bool) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, trial, dry))
-        self._process.start()
-        theirs.close()
-        self.figures: _Figures = {}
-        self.problem: str | None = None  # "" once it has ended well
-        self._ready = False
-
-    def _hear(self, deadline: float) -> None:
-        try:
-            heard = self._pipe.poll(max(deadline - time.monotonic(), 0))
-            message = self._pipe.recv() if heard else "out of time"
-        except EOFError:
-            message = "its process died"
-        if isinstance(message, str):
-            self.problem = message
-            self.stop()
-        elif message:
-            self.figures.update([message])
-
-    def get_ready(self, deadline: float) -> None:
-        if not self._ready:
-            self._hear(deadline)
-        self._ready = True
-
-    def run(self, deadline: float) -> None:
-        self.get_ready(deadline)
-        if self.problem is None:
-            self._pipe.send("go")
-        while self.problem is None:
-            self._hear(deadline)
-
-    def stop(self) -> None:
-        if self._process.is_alive():
-            _stop(self._process.pid or 0)
-        self._process.join()
-
-
-def _find_multi30k(folder: Path) -> dict[str, tuple[Path, Path]] | None:
+def _find_multi30k(folder: Path) -> _Files | None:
     def find(name: str) -> Any:
         return next(filter(Path.is_file, [folder / name, folder / f"{name}.gz"]), None)
 
@@ -119,108 +110,65 @@ def _toy_multi30k(folder: Path) -> Path:
     return folder
 
 
-def _report(jobs: dict[str, _Job]) -> None:
-    row = "{:<50}{:>11}{:>11}{:>9}  {}".format
-    ours = jobs["ours"].figures
-
-    def line(name: str, mine: Any, theirs: Any, unit: str, goal: float | None) -> None:
-        scale = {"ms": 1e3, "GB/s": 1e-9}[unit]
-        cells = ["-" if x is None else f"{x * scale:,.3f}" for x in (mine, theirs)]
-        if mine is None or theirs is None:
-            print(row(f"{name} ({unit})", *cells, "-", "not measured"))
-            return
-        ratio = theirs / mine if unit == "ms" else mine / theirs
-        verdict = f"{goal}x: {'met' if ratio >= goal else 'MISSED'}" if goal else ""
-        print(row(f"{name} ({unit})", *cells, f"{ratio:.2f}x", verdict))
-
-    print(row("", "ours", "rival", "ratio", "goal"))
-    for preset, goal in zip(trials.PRESETS, (2.0, 1.3), strict=True):
-        name = f"step, {preset}"
-        line(f"{name}, PyTorch eager", ours.get(name), jobs["eager"].figures.get(name), "ms", goal)
-        compiled = jobs[f"compiled {preset}"].figures.get(name)
-        line(f"{name}, torch.compile with graphs", ours.get(name), compiled, "ms", None)
-    for name in dict.fromkeys([*ours, *jobs["eager"].figures]):
-        if name.startswith("attention"):
-            goal = 1.0 if int(name.split()[2].rstrip(",")) < 512 else 0.8
-            line(f"{name}, PyTorch", ours.get(name), jobs["eager"].figures.get(name), "ms", goal)
-    for way in ("forward", "backward"):
-        speeds = ours.get(f"bandwidth, {way}"), ours.get("bandwidth, copy")
-        line(f"layer norm {way}, a copy", *speeds, "GB/s", 0.8)
-    if "Multi30k" not in jobs:
-        print("Multi30k: not measured. Its files are not in the cache; give --multi30k FOLDER.")
-    elif "BLEU" in (run := jobs["Multi30k"].figures):
-        verdict = "met" if run["BLEU"] >= 36 and run["seconds"] < 60 else "MISSED"
-        print(
-            f"Multi30k: BLEU {run['BLEU']:.1f} after {run['seconds']:.0f} s of steps  36: {verdict}"
-        )
-    for name, job in jobs.items():
-        if job.problem:
-            print(f"Not finished: {name} ({job.problem})")
+def _move_to_the_mock_card(logs: Path, multi30k: Path | None) -> None:
+    """Start again under tools/mockcard, unless that has been done."""
+    if "MOCKCARD" in os.environ:
+        os.environ["MOCKCARD_NULL"] = "1"  # kernels are compiled and launched, but not simulated
+        return
+    if sys.platform != "linux" or not cuda_setup.installed("cupy-cuda13x"):
+        sys.exit("--dry runs on tools/mockcard, which needs Linux and the cuda13 extra.")
+    flags = ["--dry", f"--logs={logs}", *([f"--multi30k={multi30k}"] if multi30k else [])]
+    mock = ROOT / "tools/mockcard/run"
+    os.execv(mock, [mock, sys.executable, sys.executable, "-m", "benchmarks.gpu", *flags])
 
 
-def main(*, multi30k: Path | None = None, dry: bool = False) -> None:
-    """Run the `gpu` tests and time the GPU path, in under 8 minutes. PyTorch must see the card.
+def main(*, multi30k: Path | None = None, logs: Path | None = None, dry: bool = False) -> None:
+    """Time the GPU path and run the `gpu` tests, in under 8 minutes. PyTorch must see the card.
 
     Parameters
     ----------
     multi30k
         A folder with train, val and test_2016_flickr, as .en and .de; the cache's if unset.
+    logs
+        The folder for the report and the whole logs; the variable LOGS, or logs/, if unset.
     dry
-        Run the same code at toy sizes with no card. The figures then mean nothing.
+        Run the same code at toy sizes on the mock card. The figures then mean nothing.
     """
-    start, jobs = time.monotonic(), dict[str, _Job]()
-    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as log:
-        if dry:
-            os.environ["MINITRANSFORMER_CACHE"] = scratch  # its pretended checks must not be kept
-            multi30k = multi30k or _toy_multi30k(Path(scratch))
-            _plug_in_stand_ins()
-        if problem := cuda_setup.card_problem():
-            sys.exit(f"Cannot use a GPU. {problem} (--dry needs none.)")
-        files = _find_multi30k(multi30k or cache_folder() / "multi30k")
-        if multi30k and not files:
-            sys.exit(f"{multi30k} lacks one of {', '.join(_SPLITS.values())} in .en or .de.")
-
-        command = [sys.executable, "-m", "pytest", "-q", "-n0", "-m", "gpu", "tests/cuda"]
-        tests = subprocess.Popen(command, cwd=_ROOT, stdout=log, stderr=log)
-        try:
-            for preset in trials.PRESETS:
-                jobs[f"compiled {preset}"] = _Job(partial(trials.compiled, preset), dry)
-            plans = [trials.plan_for(head) for head in (32, 64)]
-            card = "DRY RUN: no figure means anything" if dry else cuda_setup.current_card().name
-            print(f"{card}; {plans[-1]}; PyTorch {cuda_setup.installed('torch')}", flush=True)
-            for job in jobs.values():
-                job.get_ready(start + _READY_BY)
-            passed = _finish_tests(tests, log, start + _READY_BY)
-            for job in jobs.values():
-                job.run(start + _DONE_BY)
-            later: dict[str, Any] = {"ours": trials.ours, "eager": trials.eager}
-            later |= {"Multi30k": partial(trials.multi30k, files)} if files else {}
-            for name, trial in later.items():
-                jobs[name] = _Job(trial, dry)
-                jobs[name].run(start + _DONE_BY)
-        finally:
-            for job in jobs.values():
-                job.stop()
-            if tests.poll() is None:
-                _stop(tests.pid)
-    _report(jobs)
-    print(f"Took {time.monotonic() - start:.0f} s.")
-    sys.exit(0 if passed and not any(job.problem for job in jobs.values()) else 1)
-
-
-def _finish_tests(tests: subprocess.Popen[bytes], log: Any, deadline: float) -> bool:
+    logs = (logs or Path(os.environ.get("LOGS") or ROOT / "logs")).absolute()
+    if multi30k and not _find_multi30k(multi30k):
+        sys.exit(f"{multi30k} lacks one of {', '.join(_SPLITS.values())} in .en or .de.")
+    if dry:
+        _move_to_the_mock_card(logs, multi30k)
+    elif "MOCKCARD" in os.environ:
+        sys.exit("The mock card has no speed to measure. Give --dry.")
+    if problem := cuda_setup.card_problem():
+        sys.exit(f"Cannot use a GPU. {problem} (--dry needs none.)")
     try:
-        tests.wait(max(deadline - time.monotonic(), 0))
-    except subprocess.TimeoutExpired:
-        _stop(tests.pid)
-    log.seek(0)
-    lines = log.read().splitlines()
-    if tests.returncode == 0:
-        print(f"gpu tests: {lines[-1]}", flush=True)
-        return True
-    print("gpu tests: " + ("out of time" if tests.returncode is None else "FAILED"))
-    print("\n".join(lines[-40:]), flush=True)
-    return False
+        logs.mkdir(parents=True, exist_ok=True)
+        report = Report(logs / "report.log", dry)
+    except OSError as error:
+        sys.exit(f"Cannot keep logs in {logs}: {error.strerror}.")
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so as to tidy up
+    with tempfile.TemporaryDirectory() as scratch:
+        if dry:
+            os.environ["MINITRANSFORMER_CACHE"] = scratch  # no check made here may be remembered
+        usual = _toy_multi30k(Path(scratch)) if dry else cache_folder() / "multi30k"
+        card = "DRY RUN: no figure means anything" if dry else cuda_setup.current_card().name
+        report.add(f"{card}; PyTorch {cuda_setup.installed('torch')}")
+        if not (files := _find_multi30k(multi30k or usual)):
+            report.add("Multi30k's files are not in the cache; give --multi30k FOLDER.")
+        if not (sanitizers := [] if dry else sanitizer_suites()):
+            report.add("compute-sanitizer: not measured. It must be on PATH, with a real card.")
+        queues = [
+            Queue(gpu_suites(dry), logs / "tests.log", report.add),
+            Queue(sanitizers, logs / "sanitizer.log", report.add),
+        ]
+        try:
+            well = run(_agenda(files, dry), queues, report.add, logs / "trials.log", _DONE_BY)
+        finally:
+            report.conclude()
+    sys.exit(0 if well else 1)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,12 @@
-"""What `benchmarks.gpu` times. Each trial yields None once it may be timed, then named figures.
+"""Our side of what `benchmarks.gpu` times. With `dry`, the sizes are toys, for the mock card."""
 
-With `dry`, the sizes are toys, our side runs on the stand-in for CuPy, and PyTorch on the CPU.
-"""
-
+import math
 import statistics
+import string
 import sys
 import tempfile
 import time
+import timeit
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
@@ -16,6 +16,8 @@ from typing import Any
 import numpy as np
 
 import minitransformer as mt
+from benchmarks.gpu_jobs import Figure, Trial
+from minitransformer.backend import first_use, twins
 from minitransformer.backend.devices import pick_device, pick_plan
 from minitransformer.backend.precision import Plan
 from minitransformer.backend.threads import Workers
@@ -24,24 +26,26 @@ from minitransformer.data.corpus import read_corpus
 from minitransformer.training.gradients import Gradients
 from minitransformer.training.metrics import Metrics
 
-Trial = Iterator[tuple[str, float] | None]
-
 PRESETS = {"tiny": 16, "base": 28}  # and the longest sentence in a batch of each
 LENGTHS = (16, 32, 512, 1024, 2048, 4096)
-_HEADS, _HEAD_SIZE, _RATE = 8, 64, 1e-4
+TRANSLATIONS = {"translate 1,000, beam 4": (1000, 4), "translate 1, greedy": (1, 1)}
+RATE = 1e-4
+_HEADS, _HEAD_SIZE = 8, 64
 _TOY = {"layers": 1, "d_model": 32, "d_ff": 8, "heads": 1, "vocab_size": 40, "max_length": 16}
 
 
-def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
-
-
-def plan_for(head: int) -> Plan:
+def _plan(head: int, dry: bool, say: Callable[[str], None] = print) -> Plan:
+    if dry:  # no kernel is run, so no check could pass
+        first_use.kernel_problem = twins.kernel_problem = lambda *_, **__: None
     device, kernels = pick_device("cuda", "fused", say)
     return pick_plan(device, kernels, "auto", True, head, say)
 
 
-def _seconds(work: Callable[[], Any], finish: Callable[[], Any], dry: bool) -> float:
+def _finish() -> None:
+    sys.modules["cupy"].cuda.Device().synchronize()
+
+
+def milliseconds(work: Callable[[], Any], finish: Callable[[], Any], dry: bool) -> float:
     """The time of one call, as the median of five bursts that each keep the card busy."""
 
     def burst(calls: int) -> float:
@@ -50,16 +54,16 @@ def _seconds(work: Callable[[], Any], finish: Callable[[], Any], dry: bool) -> f
         for _ in range(calls):
             work()
         finish()
-        return (time.perf_counter() - start) / calls
+        return 1e3 * (time.perf_counter() - start) / calls
 
     if dry:
         return burst(1)
     burst(3)
-    calls = max(round(0.15 / burst(2)), 2)
+    calls = max(round(150 / burst(2)), 2)
     return statistics.median(burst(calls) for _ in range(5))
 
 
-def _step_data(preset: Any, dry: bool) -> tuple[Config, list[list[mt.Batch]]]:
+def step_data(preset: Any, dry: bool) -> tuple[Config, list[list[mt.Batch]]]:
     """Steps of ragged random sentences. They all have one shape, which suits torch.compile best."""
     config, longest = Config.preset(preset), PRESETS[preset]
     if dry:
@@ -75,7 +79,7 @@ def _step_data(preset: Any, dry: bool) -> tuple[Config, list[list[mt.Batch]]]:
     return config, steps
 
 
-def _attention_shapes(dry: bool) -> Iterator[tuple[str, tuple[int, ...], bool]]:
+def attention_shapes(dry: bool) -> Iterator[tuple[str, tuple[int, ...], bool]]:
     """So many tokens that the card, and not Python, sets the time on both sides."""
     for length in LENGTHS[:1] if dry else LENGTHS:
         shape = (1, length, 1, 32) if dry else (2**16 // length, length, _HEADS, _HEAD_SIZE)
@@ -83,39 +87,47 @@ def _attention_shapes(dry: bool) -> Iterator[tuple[str, tuple[int, ...], bool]]:
             yield f"attention, length {length}{', causal' if causal else ''}", shape, causal
 
 
-def ours(dry: bool) -> Trial:
-    yield None
-    for preset in PRESETS:
-        yield f"step, {preset}", _our_step(preset, dry)
-    yield from _our_kernels(dry)
+def checks(dry: bool) -> Trial:
+    """Run the first-use checks, which are remembered for the other trials. Nothing is timed."""
+    for head in (32, _HEAD_SIZE):
+        notes: list[str] = []
+        plan = _plan(head, dry, notes.append)
+        yield from (note for note in notes if not note.startswith("Checking"))
+        yield f"Heads of {head}: {plan}"
 
 
-def _our_step(preset: str, dry: bool) -> float:
-    config, steps = _step_data(preset, dry)
-    plan = plan_for(config.d_model // config.heads)
+def step(preset: str, dry: bool) -> Trial:
+    config, steps = step_data(preset, dry)
+    plan = _plan(config.d_model // config.heads, dry)
     model = mt.Transformer(config, np.random.default_rng(0)).to("cuda")
     optimizer, numbers = mt.optim.Adam(model.parameters()), count(1)
-    gradients = Gradients(model, optimizer, Workers(1), config.label_smoothing, 0, plan, say)
+    notes: list[str] = []  # such as that it gave up on graphs
+    smoothing = config.label_smoothing
+    gradients = Gradients(model, optimizer, Workers(1), smoothing, 0, plan, notes.append)
 
-    def step() -> Any:
+    def work() -> Any:
         number = next(numbers)
         loss = gradients(steps[number % len(steps)], number)
         optimizer.clip(config.clip)
-        optimizer.step(_RATE)
+        optimizer.step(RATE)
         return loss
 
-    if not np.isfinite(float(step())):
+    if not np.isfinite([float(work()) for _ in range(3)]).all():
         raise ArithmeticError(f"Our loss on {preset} is not finite.")
-    return _seconds(step, sys.modules["cupy"].cuda.Device().synchronize, dry)
+    _finish()
+    yield None
+    yield Figure("ours", f"step, {preset}", milliseconds(work, _finish, dry))
+    yield from (f"step, {preset}: {note}" for note in notes)
 
 
-def _our_kernels(dry: bool) -> Trial:
+def kernels(dry: bool) -> Trial:
+    import cupy
     from minitransformer_kernels.cuda import TWINS, ScalarAttention
     from minitransformer_kernels.cuda.variants import numpy_dtype
 
-    plan, cupy = plan_for(32 if dry else _HEAD_SIZE), sys.modules["cupy"]
+    plan = _plan(32 if dry else _HEAD_SIZE, dry)
     dtype = numpy_dtype(plan.precision.replace("float", "f"))
-    seconds = partial(_seconds, finish=cupy.cuda.Device().synchronize, dry=dry)
+    timed = partial(milliseconds, finish=_finish, dry=dry)
     N, D = (4, 32) if dry else (2**18, 512)  # 256 MB in 16 bits: too much for any card's cache
     rows = np.random.default_rng(0).standard_normal((N, D), np.float32)
     x = cupy.asarray(rows).astype(dtype)
@@ -126,101 +138,68 @@ def _our_kernels(dry: bool) -> Trial:
 
     attention = TWINS["Attention"] if plan.tensor_cores else ScalarAttention
     numbers = cupy.concatenate([x.reshape(-1)] * 16) if dry else x.reshape(-1)
-    for name, shape, causal in _attention_shapes(dry):
+    yield None
+    for name, shape, causal in attention_shapes(dry):
         q, k, v, dy = numbers[: 4 * np.prod(shape)].reshape(4, *shape)
         mask = mt.ops.Mask(causal=causal)
-        yield name, seconds(partial(both_ways, attention(), dy, q, k, v, mask=mask))
+        yield Figure("ours", name, timed(partial(both_ways, attention(), dy, q, k, v, mask=mask)))
 
     norm, other = TWINS["LayerNorm"](), x.copy()
-    copying = 2 * x.nbytes / seconds(partial(other.__setitem__, ..., x))
-    yield "bandwidth, copy", copying
-    yield "bandwidth, forward", 2 * x.nbytes / seconds(partial(norm.forward, x, x[0], x[1]))
-    yield "bandwidth, backward", 3 * x.nbytes / seconds(partial(norm.backward, other))
-
-
-def _torch(dry: bool) -> tuple[Any, str, Any, Callable[[], Any]]:
-    import torch
-
-    if dry:
-        torch.compiler.set_stance("force_eager")  # compiling for a CPU would show nothing
-        return torch, "cpu", torch.bfloat16, torch.cpu.synchronize
-    torch.set_float32_matmul_precision("high")
-    dtype = torch.bfloat16 if torch.cuda.get_device_capability() >= (8, 0) else torch.float16
-    return torch, "cuda", dtype, torch.cuda.synchronize
-
-
-def _torch_step(preset: str, dry: bool, compiled: bool) -> Callable[[], None]:
-    """Autocast, fused attention and fused Adam. Its batches are on the card, and it never waits."""
-    from benchmarks.torch_twin import Twin, tensors
-
-    (torch, device, dtype, _), (config, steps) = _torch(dry), _step_data(preset, dry)
-    twin = Twin(config).adopt(mt.Transformer(config, np.random.default_rng(0)).weights(), device)
-    optimizer = torch.optim.Adam(twin.parameters(), _RATE, (0.9, 0.98), 1e-9, fused=True)
-    scaler = torch.amp.GradScaler(device, enabled=dtype == torch.float16)
-    loss_of = torch.compile(twin.loss, mode="reduce-overhead") if compiled else twin.loss
-    data, numbers = [[tensors(batch, device) for batch in step] for step in steps], count()
-    keep_grads = compiled and config.accumulate > 1  # or each replay would overwrite the last's
-    for parameter in twin.parameters() if keep_grads else ():
-        parameter.grad = torch.zeros_like(parameter)
-
-    def step() -> None:
-        optimizer.zero_grad(set_to_none=not keep_grads)
-        for batch in data[next(numbers) % len(data)]:
-            if compiled:
-                torch.compiler.cudagraph_mark_step_begin()
-            with torch.autocast(device, dtype):
-                loss = loss_of(*batch, config.label_smoothing)
-            scaler.scale(loss / config.accumulate).backward()
-        if config.clip:
-            scaler.unscale_(optimizer)
-            torch.nn.utils.clip_grad_norm_(twin.parameters(), config.clip, foreach=True)
-        scaler.step(optimizer)
-        scaler.update()
-
-    return step
-
-
-def eager(dry: bool) -> Trial:
-    from torch.nn.attention import SDPBackend, sdpa_kernel
-
-    torch, device, dtype, finish = _torch(dry)
-    yield None
-    for preset in PRESETS:
-        yield f"step, {preset}", _seconds(_torch_step(preset, dry, compiled=False), finish, dry)
-
-    def both_ways(dy: Any, *qkv: Any, causal: bool) -> None:
-        y = torch.nn.functional.scaled_dot_product_attention(*qkv, is_causal=causal)
-        torch.autograd.grad(y, qkv, dy)
-
-    # Its flash attention needs sm_80, as bf16 does. Before that, this is its quickest kernel.
-    flash = dtype == torch.bfloat16
-    with sdpa_kernel(SDPBackend.FLASH_ATTENTION if flash else SDPBackend.EFFICIENT_ATTENTION):
-        for name, shape, causal in _attention_shapes(dry):
-            arrays = (torch.randn(shape, dtype=dtype, device=device) for _ in range(4))
-            arrays = (x.transpose(1, 2).requires_grad_() for x in arrays)
-            yield name, _seconds(partial(both_ways, *arrays, causal=causal), finish, dry)
-
-
-def compiled(preset: str, dry: bool) -> Trial:
-    step, finish = _torch_step(preset, dry, compiled=True), _torch(dry)[3]
-    for _ in range(3):
-        step()
-    finish()
-    yield None
-    yield f"step, {preset}", _seconds(step, finish, dry)
+    copying = 2e-6 * x.nbytes / timed(partial(other.__setitem__, ..., x))
+    ways = {"forward": (2, norm.forward, x, x[0], x[1]), "backward": (3, norm.backward, other)}
+    for way, (passes, *work) in ways.items():
+        speed = 1e-6 * passes * x.nbytes / timed(partial(*work))
+        yield Figure("ours", f"layer norm {way}", speed, "GB/s")
+        yield Figure("a copy", f"layer norm {way}", copying, "GB/s")
 
 
 def multi30k(files: dict[str, tuple[Path, Path]], dry: bool) -> Trial:
     """A minute for the whole of `train`, with its tokenising and validation, then the test set."""
+    _plan(_HEAD_SIZE, dry)
     yield None
     settings: dict[str, Any] = {"preset": "small", "minutes": 1, "valid_every": 1000}
     if dry:
-        settings |= _TOY | {"d_model": 4, "max_length": 3, "minutes": 0.01}
+        settings |= _TOY | {"vocab_size": 200, "minutes": 0.01}
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder, "run")
         data = {"train": files["train"], "valid": files["valid"]}
         translator = mt.train(out=run, device="cuda", quiet=True, **data, **settings)
         rows = Metrics(run / "metrics.jsonl").read()
-    yield "seconds", max(row.get("seconds", 0) for row in rows)
+    yield Figure("ours", "Multi30k steps", max(row.get("seconds", 0) for row in rows), "s")
     sources, references = zip(*read_corpus(files["test"]).pairs, strict=True)
-    yield "BLEU", translator.evaluate(sources, references).bleu
+    yield Figure("ours", "Multi30k score", translator.evaluate(sources, references).bleu, "BLEU")
+
+
+def _untrained_run(run: Path, dry: bool) -> list[str]:
+    """Make a `tiny` run that has learned nothing, and return sentences of its made-up words."""
+    rng = np.random.default_rng(0)
+    words = ["".join(rng.choice(list(string.ascii_lowercase), 5)) for _ in range(3000)]
+    sentences = [" ".join(rng.choice(words, 1 if dry else 12)) for _ in range(4 if dry else 4000)]
+    files = {"train": sentences, "valid": sentences[:2]}
+    for name, lines in files.items():
+        run.with_name(name).write_text("\n".join(lines))
+    data: Any = {name: (run.with_name(name),) * 2 for name in files}
+    # Such a model seldom ends a sentence, so the longest length is what sets the work.
+    settings: Any = _TOY | {"kernels": "plain"} if dry else {"max_length": 24}
+    mt.train(out=run, device="cpu", max_steps=1, quiet=True, **data, **settings)
+    return sentences
+
+
+def translation(dry: bool) -> Trial:
+    """From text to text, on the card and on every core of the CPU."""
+    _plan(32, dry)
+    with tempfile.TemporaryDirectory() as folder:
+        sentences = _untrained_run(run := Path(folder, "run"), dry)
+        card = mt.Translator.load(run, device="cuda")
+        cpu = mt.Translator.load(run, device="cpu", kernels="plain" if dry else "fused")
+    for _, beam in TRANSLATIONS.values():  # compiles, and shows that both do the same work
+        found = (translator.n_best(sentences[:8], 1, beam) for translator in (card, cpu))
+        scores = [statistics.mean(best.score for (best,) in outputs) for outputs in found]
+        if not dry and not math.isclose(*scores, rel_tol=0.05):
+            raise ArithmeticError(f"The card's and the CPU's mean scores differ: {scores}.")
+    yield None
+    for name, (size, beam) in TRANSLATIONS.items():
+        for side, translator in ("ours", card), ("the CPU", cpu):
+            work = partial(translator.translate, sentences[:size], beam)
+            times = timeit.repeat(work, number=1, repeat=3 if dry else 5)[2:]  # two to warm up
+            yield Figure(side, name, 1e3 * statistics.median(times))
