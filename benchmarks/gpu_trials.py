@@ -180,7 +180,7 @@ def _untrained_run(run: Path, dry: bool) -> list[str]:
         run.with_name(name).write_text("\n".join(lines))
     data: Any = {name: (run.with_name(name),) * 2 for name in files}
     # Such a model seldom ends a sentence, so the longest length is what sets the work.
-    settings: Any = _TOY | {"kernels": "plain"} if dry else {"max_length": 24}
+    settings: Any = _TOY | {"kernels": "plain"} if dry else {"max_length": 24, "lr": 1e-9}
     mt.train(out=run, device="cpu", max_steps=1, quiet=True, **data, **settings)
     return sentences
 

@@ -16,6 +16,7 @@ _MACHINE |= {"sys_platform": "linux", "platform_system": "Linux", "platform_mach
 # Assumed to be on the machine, beside PyTorch and CUDA 13.0; with the version, where it is known.
 PRESENT: dict[str, str | None] = {
     "attrs": None,
+    "cuda-toolkit": "13.0",
     "cupy-cuda13x": "14.2.0",
     "filelock": None,
     "huggingface-hub": "1.33.0",
@@ -45,7 +46,7 @@ PACKED: dict[str, str | None] = {
     "platformdirs": None,
     # These must agree with one another, so whatever the machine has of them is not relied on.
     "numba-cuda": "0.30.4",
-    "cuda-core": "1.3.1",
+    "cuda-core": None,
     "cuda-bindings": "13.5.1",
     "cuda-pathfinder": None,
     "nvidia-nvvm": "13.0.88",  # the machine's nvJitLink is 13.0, and rejects any later one's PTX
