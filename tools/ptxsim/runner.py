@@ -47,6 +47,11 @@ class LoadedModule:
 _load = functools.lru_cache(maxsize=256)(LoadedModule)
 
 
+def parameter_sizes(ptx: str, entry: str | None) -> list[int]:
+    """The bytes of each of a kernel's parameters."""
+    return [param.size for param in _load(ptx).program(entry).entry.params]
+
+
 def launch(
     ptx: str,
     entry: str | None,
@@ -155,7 +160,7 @@ def run(
         status = native.runtime().ptxsim_run(ctypes.byref(state))
     if status:
         raise _failure(status, state, program, kernel)
-    return summarise(program, kernel, counters)
+    return summarise(program, kernel, counters) if options.count else Stats(kernel)
 
 
 def _failure(status: int, state: abi.Launch, program: Program, kernel: str) -> Exception:

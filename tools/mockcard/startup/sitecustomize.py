@@ -1,17 +1,20 @@
-"""With MOCKCARD set, gives every Python process (first-use subprocesses too) the mock card."""
+"""Python runs this as it starts, so every process under `run` gets the mock card with its CuPy."""
 
 import os
+from importlib.machinery import ExtensionFileLoader
+from types import ModuleType
+
+_PATCHED = ("cupy_backends.cuda.api.runtime", "cupy.cuda.cub", "cupy.cuda.thrust")
+_exec_module = ExtensionFileLoader.exec_module
+
+
+def _exec_with_mock(loader: ExtensionFileLoader, module: ModuleType) -> None:
+    if loader.name in _PATCHED:
+        from mockcard.attach import attach
+
+        attach(loader.name.rpartition(".")[2], loader.path)
+    _exec_module(loader, module)
+
 
 if os.environ.get("MOCKCARD"):
-    from importlib.machinery import ExtensionFileLoader as _L
-
-    _exec = _L.exec_module
-
-    def exec_module(self, module):
-        if self.name in ("cupy_backends.cuda.api.runtime", "cupy.cuda.cub", "cupy.cuda.thrust"):
-            import mockcard
-
-            mockcard.attach(self.name.rpartition(".")[2], self.path)
-        _exec(self, module)
-
-    _L.exec_module = exec_module
+    ExtensionFileLoader.exec_module = _exec_with_mock
