@@ -3,6 +3,7 @@
 import importlib.util
 import sys
 
+import mockcard
 import numpy as np
 import pytest
 from minitransformer_kernels.cuda import KERNELS, gemm
@@ -17,9 +18,11 @@ needs_compiler = pytest.mark.skipif(
 needs_ptxsim = pytest.mark.skipif(
     importlib.util.find_spec("ptxsim") is None, reason="needs ptxsim on PYTHONPATH"
 )
+needs_mock = pytest.mark.skipif(not mockcard.is_active(), reason="needs tools/mockcard")
 PTX = pytest.param("ptx", marks=[pytest.mark.ptx, needs_compiler, needs_ptxsim])
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
-SLOW_PTX = pytest.param("ptx", marks=[*PTX.marks, pytest.mark.slow])
+SLOW_needs_mock = pytest.mark.skipif(not mockcard.is_active(), reason="needs tools/mockcard")
+PTX = pytest.param("ptx", marks=[*PTX.marks, pytest.mark.slow])
 CARDS = ["emulator", PTX, GPU]
 # Every kernel but those of the tensor cores, which have their own tests.
 SCALAR_KERNELS = {
@@ -27,6 +30,13 @@ SCALAR_KERNELS = {
 }
 
 _launch = Kernel._launch
+
+
+def open_card():
+    """The real `cupy`. With no card the test is skipped, unless there ought to be a mock one."""
+    if problem := cuda_setup.card_problem():
+        (pytest.fail if mockcard.is_active() else pytest.skip)(problem)
+    return importlib.import_module("cupy")
 
 
 def plug_in(patch, kind):
@@ -48,10 +58,15 @@ def skip_checks(patch):
     patch.setattr(first_use, "_run_check", lambda card, part, plan: None)
 
 
-def require(card, precision):
+def device_for(xp):
+    return "cpu" if xp is np else "cuda"
+
+
+def require(xp, precision):
+    """Skip the test unless the card, or for NumPy the emulator, has this precision."""
     if precision == "bf16":
         pytest.importorskip("ml_dtypes")
-        if int(card.cuda.Device().compute_capability) < 80:
+        if xp is not np and int(xp.cuda.Device().compute_capability) < 80:
             pytest.skip("bf16 needs sm_80")
 
 

@@ -1,9 +1,9 @@
-import os
-
+import mockcard
+import numpy as np
 import pytest
 from minitransformer_kernels.cuda import gemm, launch
 
-from minitransformer.backend import cuda_setup, twins
+from minitransformer.backend import twins
 from tests.cuda import cards
 
 
@@ -19,7 +19,7 @@ def cubin_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _isolated(request, monkeypatch, cubin_cache):
     """No test reads the user's cache, or inherits another test's card."""
-    if not (os.environ.get("MOCKCARD") and _needs_card(request)):  # the mock has its own cache
+    if not (mockcard.is_active() and _needs_card(request)):  # the mock has its own cache
         monkeypatch.setenv("MINITRANSFORMER_CACHE", str(cubin_cache))
     twins._twins.cache_clear()
     yield
@@ -30,18 +30,40 @@ def _isolated(request, monkeypatch, cubin_cache):
 
 @pytest.fixture
 def card(request, monkeypatch):
-    """Makes the device "cuda" work, and gives its `cupy`. By default kernels are emulated."""
+    """`cupy`, for a test marked `gpu`. A kernel that goes wrong fails the test that launched it."""
     kind = getattr(request, "param", "gpu" if _needs_card(request) else "emulator")
-    if kind == "gpu":
-        if problem := cuda_setup.card_problem():
-            pytest.skip(problem)
-        return pytest.importorskip("cupy")
-    cards.skip_checks(monkeypatch)
-    return cards.plug_in(monkeypatch, kind)
+    if kind != "gpu":
+        cards.skip_checks(monkeypatch)
+        yield cards.plug_in(monkeypatch, kind)
+        return
+    cupy, warnings = cards.open_card(), mockcard.COUNT["WARNING"]
+    yield cupy
+    try:
+        cupy.cuda.Device().synchronize()
+    finally:
+        if mockcard.is_active():
+            mockcard.clear_error()
+    assert mockcard.COUNT["WARNING"] == warnings, "the mock card complained: see stderr"
 
 
 @pytest.fixture
-def launched(card, monkeypatch):
+def unpooled(card):
+    """`card`, with an allocation for each array, so that an access just past its end is caught.
+
+    On the mock, `empty` then always gives NaN, so an entry that is never written shows too.
+    """
+    with card.cuda.using_allocator(None):
+        yield card
+
+
+@pytest.fixture(params=["emulator", pytest.param("card", marks=pytest.mark.gpu)])
+def xp(request):
+    """Runs a test twice. Given NumPy's arrays a kernel is emulated, and given CuPy's, compiled."""
+    return np if request.param == "emulator" else request.getfixturevalue("unpooled")
+
+
+@pytest.fixture
+def launched(monkeypatch):
     """The name of the kernel, for each launch that Python has made."""
     names, start = [], launch.Kernel._launch
     monkeypatch.setattr(

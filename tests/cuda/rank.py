@@ -1,23 +1,23 @@
-"""One MPI rank on the stand-in card, with a stand-in for NCCL. `test_mpi.py` launches it."""
+"""One MPI rank on the mock card, with a stand-in for NCCL. `test_mpi.py` launches it."""
 
 import os
 import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import cupy
 import numpy as np
 import pytest
 from mpi4py import MPI
 
 import minitransformer as mt
-from tests import strict_cuda
-from tests.cuda import cards, toys
+from tests.cuda import toys
 
 WORLD, SUM, FLOAT32 = MPI.COMM_WORLD, 0, 7
 
 
 class Communicator:
-    """Takes addresses, as NCCL does, and checks them against the card's allocations."""
+    """Takes addresses, as NCCL does."""
 
     factor = 1
 
@@ -26,24 +26,24 @@ class Communicator:
 
     def reduce(self, sendbuf, recvbuf, count, datatype, op, root, stream):
         assert op == SUM
-        total = WORLD.reduce(floats(sendbuf, count, datatype, stream), root=root)
+        total = WORLD.reduce(floats(sendbuf, count, datatype, stream).get(), root=root)
         if WORLD.rank == root:
-            floats(recvbuf, count, datatype, stream)[:] = self.factor * total
+            floats(recvbuf, count, datatype, stream).set(self.factor * total)
 
     def broadcast(self, sendbuff, recvbuff, count, datatype, root, stream):
-        sent = WORLD.bcast(floats(sendbuff, count, datatype, stream), root)
-        floats(recvbuff, count, datatype, stream)[:] = sent
+        sent = WORLD.bcast(floats(sendbuff, count, datatype, stream).get(), root)
+        floats(recvbuff, count, datatype, stream).set(sent)
 
 
 def floats(address, count, datatype, stream):
     assert datatype == FLOAT32 and stream == 0
-    return strict_cuda.bytes_at(address, 4 * count).view(np.float32)
+    memory = cupy.cuda.UnownedMemory(address, 4 * count, owner=None)
+    return cupy.ndarray(count, np.float32, cupy.cuda.MemoryPointer(memory, 0))
 
 
 def main(nccl, folder, patch):
-    cards.skip_checks(patch)
     toys.skip_validation(patch)
-    cards.plug_in(patch, "emulator").cuda.runtime.getDeviceCount = lambda: WORLD.size
+    patch.setattr(cupy.cuda.runtime, "getDeviceCount", lambda: WORLD.size)
     Communicator.factor = 2 if nccl == "wrong" else 1
     module = SimpleNamespace(
         NcclCommunicator=Communicator,
@@ -53,7 +53,6 @@ def main(nccl, folder, patch):
     )
     lacking = nccl == "missing" and WORLD.rank == 1  # CuPy then leaves the module empty
     patch.setitem(sys.modules, "cupy.cuda.nccl", SimpleNamespace() if lacking else module)
-    patch.setenv("MINITRANSFORMER_CACHE", str(folder / "cache"))
 
     settings = WORLD.bcast(toys.settings(folder) if WORLD.rank == 0 else None)
     settings |= {"batch_tokens": 20, "quiet": False, "precision": "float32", "lr": 0.001}

@@ -1,4 +1,4 @@
-"""`gemm` through ctypes: into the stand-in for cuBLAS, and on a card into the real one."""
+"""`gemm` through ctypes, into cuBLAS or the mock card's copy of it."""
 
 import numpy as np
 import pytest
@@ -6,14 +6,16 @@ from minitransformer_kernels.cuda import gemm as module
 from minitransformer_kernels.cuda.gemm import gemm
 from minitransformer_kernels.cuda.variants import numpy_dtype
 
-from tests.cuda.cards import GPU, require
+from tests.cuda.cards import needs_mock, require
 from tests.cuda.cases import normal
 
+pytestmark = pytest.mark.gpu
 
-@pytest.mark.parametrize("card", ["emulator", GPU], indirect=True)
+
 @pytest.mark.parametrize("precision", ["f32", "bf16", "fp16"])
 @pytest.mark.parametrize("sizes", [(3, 5, 7), (1, 4, 2), (4, 1, 2), (4, 2, 1), (16, 8, 24)])
-def test_every_layout_and_dtype(card, precision, sizes):
+def test_every_layout_and_dtype(unpooled, precision, sizes):
+    card = unpooled
     require(card, precision)
     (M, K, N), dtype = sizes, numpy_dtype(precision)
     a, b = np.round(normal(M, K)).astype(dtype), np.round(normal(K, N)).astype(dtype)
@@ -42,12 +44,14 @@ def test_what_cublas_would_misread_is_refused(card):
 
 @pytest.mark.parametrize(("status", "error"), [(3, MemoryError), (13, RuntimeError)])
 def test_a_failure_in_cublas_is_raised(card, monkeypatch, status, error):
-    monkeypatch.setattr(module._open, "_cublasGemmEx", lambda *arguments: status)
+    library = module._cublas(card.cuda.Device().id)._library
+    monkeypatch.setattr(library, "cublasGemmEx", lambda *arguments: status)
     with pytest.raises(error, match=f"cublasGemmEx failed with status {status}"):
         gemm(*[card.ones((2, 2), np.float32)] * 2)
 
 
-def test_the_stand_in_notices_an_undeclared_prototype(card, monkeypatch):
+@needs_mock
+def test_the_mock_notices_an_undeclared_prototype(card, monkeypatch):
     monkeypatch.delitem(module._ARGUMENTS, "cublasSetWorkspace_v2")
     with pytest.raises(RuntimeError, match="cublasSetWorkspace_v2 failed"):
         gemm(*[card.ones((2, 2), np.float32)] * 2)

@@ -1,17 +1,23 @@
 """A replayed step equals an uncaptured one, and graphs keep within their bounds."""
 
+import gc
+
+import mockcard
 import numpy as np
 import pytest
 from minitransformer_kernels.cuda import graphs
 
 from minitransformer.backend.precision import Plan
-from minitransformer.training.card_gradients import bucket
-from tests import strict_cuda
-from tests.cuda.cards import GPU, PTX, SLOW_PTX, require
+from minitransformer.training.card_gradients import CardGradients, bucket
+from tests.cuda.cards import needs_mock, require
 from tests.cuda.toys import Bigram, assert_same, batch, train, transformer
 
 GRAPHS = Plan(graphs=True)
 FOUR_STEPS = [[batch(seed)] for seed in range(4)]
+
+
+def _memory_of(run):
+    return sum(block.size for block in run.gradients.card.graphs._reserve._blocks)
 
 
 def test_buckets_are_few_and_waste_little():
@@ -20,10 +26,8 @@ def test_buckets_are_few_and_waste_little():
     assert len({bucket(n) for n in range(1, 257)}) == 48
 
 
-@pytest.mark.parametrize("card", [PTX, GPU], indirect=True)
-@pytest.mark.parametrize(
-    "positions", [pytest.param("sinusoidal", marks=pytest.mark.slow), "learned"]
-)
+@pytest.mark.gpu
+@pytest.mark.parametrize("positions", ["sinusoidal", "learned"])
 def test_a_transformer_replays_as_it_runs_uncaptured_and_unpadded(card, launched, positions):
     """17 and 18 share a bucket, as sentences and as lengths. 19 would become 20, but may not."""
     steps = [
@@ -41,7 +45,7 @@ def test_a_transformer_replays_as_it_runs_uncaptured_and_unpadded(card, launched
     assert_same(replayed, train(transformer(**shape), "cpu", steps))
 
 
-@pytest.mark.parametrize("card", [SLOW_PTX, GPU], indirect=True)
+@pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_replay_in_16_bits_with_tensor_cores(card, precision):
     require(card, precision)
@@ -53,38 +57,45 @@ def test_replay_in_16_bits_with_tensor_cores(card, precision):
     assert_same(replayed, uncaptured, rtol=1e-2, atol=1e-3)  # a card's atomic additions reorder
 
 
+@pytest.mark.gpu
+@needs_mock
 def test_steps_never_wait_for_the_card(card, monkeypatch):
-    waits_at_update = []
+    waits, step = [], CardGradients.__call__
     monkeypatch.setattr(
-        "minitransformer.optim.Adam.step", lambda *_: waits_at_update.append(len(strict_cuda.WAITS))
+        CardGradients, "__call__", lambda *a: waits.append(mockcard.COUNT["wait"]) or step(*a)
     )
-    strict_cuda.WAITS.clear()
-    run = train(Bigram(), "cuda", FOUR_STEPS[:3], Plan("fp16", graphs=True))
-    assert waits_at_update == [0] * 3
-    assert len(strict_cuda.WAITS) > 0 and len(run.gradients.card.graphs.captured) == 1
+    gc.collect()  # or another test's graphs might be freed meanwhile, and freeing waits
+    run = train(Bigram(), "cuda", FOUR_STEPS, Plan("fp16", graphs=True))
+    assert waits == [waits[0]] * 4
+    assert mockcard.COUNT["wait"] > waits[0] and len(run.gradients.card.graphs.captured) == 1
 
 
+@pytest.mark.gpu
 def test_graphs_are_bounded_in_number_and_share_their_memory(card, monkeypatch):
     monkeypatch.setattr(graphs, "_MOST_GRAPHS", 2)
     steps = [[batch(seed, 1, source, 1) for source in (1, 2, 3)] for seed in range(3)]
     three, one = (train(Bigram(), "cuda", s, GRAPHS) for s in (steps, [s[:1] for s in steps[:2]]))
     assert (len(three.gradients.card.graphs.captured), three.said) == (2, [])
     assert_same(three, train(Bigram(), "cpu", steps))
-    left = [run.gradients.card.graphs._reserve.left for run in (three, one)]
-    assert left[0] == left[1] < card.cuda.Device.mem_info[0] // 3
+    taken = [_memory_of(run) for run in (three, one)]
+    assert taken[0] == taken[1] > 0
 
 
+@pytest.mark.gpu
 def test_graphs_that_would_take_too_much_memory_are_dropped(card, launched, monkeypatch):
-    monkeypatch.setattr(card.cuda.Device, "mem_info", (3 * 3000, 2**34))
-    small, large = batch(0, 1, 1, 1), batch(1, 4, 1, 9)
+    small, large = batch(0, 1, 1, 1), batch(1, 16, 1, 11)
+    enough = _memory_of(train(Bigram(), "cuda", [[small] * 2], GRAPHS))
+    monkeypatch.setattr(graphs, "_SHARE_OF_MEMORY", 1.1 * enough / card.cuda.Device().mem_info[0])
+    launched.clear()
     steps = [[small] * 3, [large, large, small]]
     run = train(Bigram(), "cuda", steps, GRAPHS)
-    assert launched.count("gather_f32") == 6  # `small` was replayed, until `large` was tried
+    assert launched.count("scatter_f32") == 5  # of 6: `small` was replayed until `large` was tried
     assert run.gradients.card.graphs.captured == {}
     assert len(run.said) == 1 and "without CUDA graphs" in run.said[0] and "memory" in run.said[0]
     assert_same(run, train(Bigram(), "cpu", steps))
 
 
+@pytest.mark.gpu
 def test_a_pool_short_of_memory_frees_nothing_that_a_graph_uses(card):
     recorder, total = graphs.Graphs(pytest.fail), card.zeros(2, np.int32)
     for value in (1, 10, 100):
@@ -99,11 +110,11 @@ _LAYERS = {
     "the token count": (lambda x, gate, b: x / b.tokens, None),
     "a product": (lambda x, gate, b: x @ gate, "cuBLAS"),
     "a host array": (lambda x, gate, b: x * np.arange(8), "H2D"),
-    "a download": (lambda x, gate, b: x * gate.max().item(), "Capture"),
+    "a download": (lambda x, gate, b: x * gate.max().item(), "capturing"),
 }
 
 
-@pytest.mark.parametrize("card", ["emulator", GPU], indirect=True)
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", _LAYERS)
 def test_a_users_layer_is_captured_or_falls_back_with_a_message(card, name):
     layer, reason = _LAYERS[name]
@@ -113,5 +124,4 @@ def test_a_users_layer_is_captured_or_falls_back_with_a_message(card, name):
     assert_same(run, train(Bigram(layer), "cpu", steps))
     assert len(run.gradients.card.graphs.captured) == (reason is None)
     assert len(run.said) == (reason is not None)
-    if reason and not hasattr(card, "__version__"):
-        assert reason in run.said[0]  # the real CuPy's wording is its own
+    assert reason is None or reason in run.said[0]

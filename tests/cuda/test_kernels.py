@@ -1,4 +1,4 @@
-"""Each kernel against its plain op: as source, as compiled PTX, and on a card."""
+"""Each kernel against its plain op: as source on the emulator, and compiled on a card."""
 
 import numpy as np
 import pytest
@@ -6,45 +6,43 @@ from minitransformer_kernels import emulator
 from minitransformer_kernels.cuda import KERNELS, TWINS, loss, scaling
 
 from minitransformer import backend
+from minitransformer.backend import to_host
 from minitransformer.decoding import likeliest
 from minitransformer.ops.dot_product import Attention, Mask
 from minitransformer.ops.noise import keep_mask
 from minitransformer.ops.norm import LayerNorm
 from minitransformer.tasks import kernel_check
-from tests.cuda.cards import CARDS, GPU, PTX, SLOW_PTX, plug_in, require
+from tests.cuda.cards import device_for, require
 from tests.cuda.cases import CASES, HALF_CASES, NOISE, normal
-
-on_every_card = pytest.mark.parametrize("card", CARDS, indirect=True)
-
 
 # These start thousands of threads, each of which costs the emulator a greenlet.
 _WIDE = ["norm, widest", "linear, several bands and stretches"]
-_WIDE += [name for name in CASES if name.startswith("first use")]  # `test_devices.py` runs them
+_WIDE += [name for name in CASES if name.startswith("first use")]
 
 
 @pytest.mark.parametrize(
-    ("card", "name"),
-    [
-        *(pytest.param("emulator", n, marks=[pytest.mark.slow] * (n in _WIDE)) for n in CASES),
-        *(pytest.param(*card.values, n, marks=card.marks) for card in (PTX, GPU) for n in CASES),
-    ],
-    indirect=["card"],
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in _WIDE)) for name in CASES]
 )
-def test_twin_agrees_with_plain_op(card, name):
+def test_source_agrees_with_plain_op(name):
+    assert kernel_check.disagreement(CASES[name], "cpu") is None
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", CASES)
+def test_twin_agrees_with_plain_op(unpooled, name):
     assert kernel_check.disagreement(CASES[name], "cuda") is None
 
 
-def _agrees_in_16_bits(card, name, precision):
-    require(card, precision)
-    case = kernel_check.in_precision(CASES[name], precision, tolerance=1e-2)
-    assert kernel_check.disagreement(case, "cuda") is None
+def _in_16_bits(name, precision):
+    return kernel_check.in_precision(CASES[name], precision, tolerance=1e-2)
 
 
-@pytest.mark.parametrize("card", [SLOW_PTX, GPU], indirect=True)
+@pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 @pytest.mark.parametrize("name", HALF_CASES)
-def test_twin_agrees_in_16_bits(card, name, precision):
-    _agrees_in_16_bits(card, name, precision)
+def test_twin_agrees_in_16_bits(unpooled, name, precision):
+    require(unpooled, precision)
+    assert kernel_check.disagreement(_in_16_bits(name, precision), "cuda") is None
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
@@ -58,100 +56,88 @@ def test_twin_agrees_in_16_bits(card, name, precision):
         "projected loss",
     ],
 )
-def test_source_agrees_in_16_bits(card, name, precision):
-    _agrees_in_16_bits(card, name, precision)
-
-
-@pytest.mark.parametrize("card", [PTX], indirect=True)
-def test_fp16_on_a_t4_which_packs_it_another_way(card, monkeypatch):
-    monkeypatch.setattr(card.cuda.Device, "compute_capability", "75")
-    _agrees_in_16_bits(card, "residual, strided", "fp16")
+def test_source_agrees_in_16_bits(name, precision):
+    require(np, precision)
+    assert kernel_check.disagreement(_in_16_bits(name, precision), "cpu") is None
 
 
 def test_every_twin_has_a_first_use_case():
     assert {case.op.__name__ for case in kernel_check.cases()} == set(TWINS)
 
 
-@on_every_card
-def test_dropout_mask_is_the_plain_one_exactly(card):
-    shape, noise = (3, 5, 67), NOISE._replace(draw=card.asarray(NOISE.draw))
-    y = TWINS["Dropout"]().forward(card.ones(shape, np.float32), noise=noise)
-    np.testing.assert_array_equal(y.get() != 0, keep_mask(shape, NOISE))
+def test_dropout_mask_is_the_plain_one_exactly(xp):
+    shape, noise = (3, 5, 67), NOISE._replace(draw=xp.asarray(NOISE.draw))
+    y = TWINS["Dropout"]().forward(xp.ones(shape, np.float32), noise=noise)
+    np.testing.assert_array_equal(to_host(y) != 0, keep_mask(shape, NOISE))
 
 
-@on_every_card
 @pytest.mark.parametrize(
     "name",
     ["attention, shared heads", "norm, strided", "loss, off the block size", "linear and relu"],
 )
-def test_broadcast_dy_repeats_exactly_and_arguments_are_unchanged(card, name):
+def test_broadcast_dy_repeats_exactly_and_arguments_are_unchanged(xp, name):
     case = CASES[name]
-    inputs = [card.asarray(x) for x in case.inputs]
-    options = {key: kernel_check._moved(value, "cuda") for key, value in case.options.items()}
+    inputs = [xp.array(x) for x in case.inputs]
+    options = {
+        key: kernel_check._moved(value, device_for(xp)) for key, value in case.options.items()
+    }
     runs = []
     for layout in (lambda dy: dy, lambda dy: dy.copy()):
         twin = TWINS[case.op.__name__]()
         y = twin.forward(*inputs, **options)
-        dxs = twin.backward(layout(card.broadcast_to(card.asarray(np.float32(0.7)), y.shape)))
-        runs.append([x.get() for x in (y, *(dxs if isinstance(dxs, tuple) else [dxs]))])
+        dxs = twin.backward(layout(xp.broadcast_to(xp.asarray(np.float32(0.7)), y.shape)))
+        runs.append([to_host(x) for x in (y, *(dxs if isinstance(dxs, tuple) else [dxs]))])
     for first, second in [*zip(*runs, strict=True), *zip(case.inputs, inputs, strict=True)]:
-        np.testing.assert_array_equal(first, backend.to_host(second))
+        np.testing.assert_array_equal(first, to_host(second))
 
 
-@on_every_card
-def test_attention_never_reads_padding(card):
+def test_attention_never_reads_padding(xp):
     q, k, v = (normal(1, 6, 1, 4) for _ in "qkv")
     q[:, 4:] = k[:, 3:] = v[:, 3:] = np.nan
-    twin, mask = TWINS["Attention"](), Mask(np.array([4]), np.array([3])).to("cuda")
-    y = twin.forward(*map(card.asarray, (q, k, v)), mask=mask)
-    assert all(np.isfinite(x.get()).all() for x in (y, *twin.backward(card.ones_like(y))))
+    twin, mask = TWINS["Attention"](), Mask(np.array([4]), np.array([3])).to(device_for(xp))
+    y = twin.forward(*map(xp.asarray, (q, k, v)), mask=mask)
+    assert all(np.isfinite(to_host(x)).all() for x in (y, *twin.backward(xp.ones_like(y))))
 
 
-@on_every_card
-def test_a_nan_is_not_hidden(card):
+def test_a_nan_is_not_hidden(xp):
     x = normal(1, 3, 1, 4)
     x[0, 1, 0, 2] = np.nan
-    x, clean = card.asarray(x), card.asarray(normal(1, 3, 1, 4))
-    assert np.isnan(TWINS["Attention"]().forward(clean, x, clean, mask=Mask()).get()).all()
-    weight, bias = card.ones((4, 4), np.float32), card.ones(4, np.float32)
-    assert np.isnan(TWINS["LinearReLU"]().forward(x, weight, bias).get()[0, 1]).all()
-    targets = card.zeros((1, 3, 1), np.int64)
-    assert np.isnan(TWINS["CrossEntropy"]().forward(x, targets=targets).get())
+    x, clean = xp.asarray(x), xp.asarray(normal(1, 3, 1, 4))
+    assert np.isnan(to_host(TWINS["Attention"]().forward(clean, x, clean, mask=Mask()))).all()
+    weight, bias = xp.ones((4, 4), np.float32), xp.ones(4, np.float32)
+    assert np.isnan(to_host(TWINS["LinearReLU"]().forward(x, weight, bias))[0, 1]).all()
+    targets = xp.zeros((1, 3, 1), np.int64)
+    assert np.isnan(to_host(TWINS["CrossEntropy"]().forward(x, targets=targets)))
 
 
-@on_every_card
-def test_projected_loss_in_several_bands(card, monkeypatch):
+def test_projected_loss_in_several_bands(xp, monkeypatch):
     monkeypatch.setattr(loss, "_LOGIT_BYTES", 3 * 12 * 4)
-    assert kernel_check.disagreement(CASES["projected loss"], "cuda") is None
+    assert kernel_check.disagreement(CASES["projected loss"], device_for(xp)) is None
 
 
-@on_every_card
 @pytest.mark.parametrize("name", ["projected loss", "loss, all padding", "loss, large offset"])
-def test_loss_without_gradients(card, name):
+def test_loss_without_gradients(xp, name):
     case = CASES[name]
     twin = TWINS[case.op.__name__]()
     twin.needs_grad = False
-    options = case.options | {"targets": card.asarray(case.options["targets"])}
-    got = twin.forward(*map(card.asarray, case.inputs), **options)
+    options = case.options | {"targets": xp.asarray(case.options["targets"])}
+    got = twin.forward(*map(xp.asarray, case.inputs), **options)
     assert float(got) == pytest.approx(case.op().forward(*case.inputs, **case.options), rel=1e-5)
 
 
-@on_every_card
-def test_top_k_of_rows_that_allow_too_little(card):
+def test_top_k_of_rows_that_allow_too_little(xp):
     logits = np.float32([[-np.inf, 2, -np.inf], [-np.inf] * 3, [1, np.nan, 0]])
-    tokens, log_p = TWINS[likeliest.__name__](card.asarray(logits), k=2)
-    assert (tokens.get()[0, 0], log_p.get()[0, 0]) == (1, 0)
-    assert (log_p.get() > -np.inf).sum() == 1  # which is what the search keeps
-    assert ((tokens.get() >= 0) & (tokens.get() < 3)).all()
+    tokens, log_p = map(to_host, TWINS[likeliest.__name__](xp.asarray(logits), k=2))
+    assert (tokens[0, 0], log_p[0, 0]) == (1, 0)
+    assert (log_p > -np.inf).sum() == 1  # which is what the search keeps
+    assert ((tokens >= 0) & (tokens < 3)).all()
 
 
-@on_every_card
-def test_clipping_a_gradient_longer_than_the_grid(card, monkeypatch):
+def test_clipping_a_gradient_longer_than_the_grid(xp, monkeypatch):
     monkeypatch.setattr(scaling, "_MOST_BLOCKS", 2)
-    assert kernel_check.disagreement(CASES["clip, several blocks"], "cuda") is None
+    assert kernel_check.disagreement(CASES["clip, several blocks"], device_for(xp)) is None
 
 
-@on_every_card
 @pytest.mark.parametrize(
     ("before", "first", "after", "expected"),
     [
@@ -164,19 +150,18 @@ def test_clipping_a_gradient_longer_than_the_grid(card, monkeypatch):
     ],
     ids=["steady", "grows", "at its ceiling", "overflow", "NaN", "diverged"],
 )
-def test_the_loss_scale(card, before, first, after, expected):
-    grads, state = card.asarray(np.float32([first, 8])), card.asarray(np.float32(before))
+def test_the_loss_scale(xp, before, first, after, expected):
+    grads, state = xp.asarray(np.float32([first, 8])), xp.asarray(np.float32(before))
     scaling.unscale(grads, state)
     assert (state.tolist(), grads.tolist()) == (after, expected)
 
 
-@on_every_card
-def test_fp16_keeps_the_small_gradients_of_a_large_vocabulary(card):
+def test_fp16_keeps_the_small_gradients_of_a_large_vocabulary(xp):
     logits, V = np.zeros((1, 4000), np.float16), 4000
     logits[0, 0] = 17  # every other p is then 4e-8, which fp16 would round to 6e-8
     twin = TWINS["CrossEntropy"]()
-    twin.forward(card.asarray(logits), targets=card.zeros(1, np.int32))
-    dlogits = twin.backward(card.ones((), np.float32)).get()
+    twin.forward(xp.asarray(logits), targets=xp.zeros(1, np.int32))
+    dlogits = to_host(twin.backward(xp.ones((), np.float32)))
     np.testing.assert_allclose(dlogits[0, 1:], 1 / (np.exp(17) + V - 1), rtol=1e-3)
 
 
@@ -198,6 +183,7 @@ def test_attention_skips_masked_tiles_and_writes_no_score_matrix():
     assert full.writes == 7 * 48  # y, dq, dk, dv and three numbers for each query
 
 
+@pytest.mark.gpu
 def test_wide_heads_wide_rows_and_strided_weights_take_the_plain_op(card):
     wide, narrow = (card.zeros((1, 1, 1, d), np.float32) for d in (129, 128))
     assert backend.choose(Attention, narrow, narrow, narrow, mask=Mask()) is TWINS["Attention"]
@@ -227,9 +213,13 @@ def test_launch_checks_arguments(position, value, complaint):
         KERNELS["adam"][1](*args)
 
 
-def test_launch_refuses_a_host_array_and_a_wrong_count(monkeypatch):
-    x = plug_in(monkeypatch, "ptx").zeros(6, np.float32)
+def test_launch_refuses_a_wrong_count():
+    with pytest.raises(TypeError, match="takes 6 arguments, not 2"):
+        KERNELS["adam"][1](*[np.zeros(6, np.float32)] * 2)
+
+
+@pytest.mark.gpu
+def test_launch_refuses_a_host_array(card):
+    x = card.zeros(6, np.float32)
     with pytest.raises(TypeError, match=r"`settings`.*expected a cupy array"):
         KERNELS["adam"][1](x, x, x, x, x.get(), 6)
-    with pytest.raises(TypeError, match="takes 6 arguments, not 2"):
-        KERNELS["adam"][1](x, x)

@@ -7,8 +7,10 @@ import minitransformer as mt
 from minitransformer.backend.precision import Plan
 from minitransformer.config import KINDS
 from tests.cuda import toys
-from tests.cuda.cards import GPU, PTX, SLOW_PTX, require
+from tests.cuda.cards import require
 
+pytestmark = pytest.mark.gpu
+plain_and_fused = pytest.mark.parametrize("kernels", ["plain", "fused"])
 _TEXTS = [[4, 5, 6, 7], [8, 9]], [[9, 9, 4, 10], [5, 6]]
 _PAIRS = [mt.Batch.of(texts, texts[::-1]) for texts in _TEXTS]
 MODELS = {  # the class, its settings, its batches, and a kernel that it must use
@@ -28,15 +30,7 @@ def _model(kind, changes):
     return kind(config, np.random.default_rng(0))
 
 
-@pytest.mark.parametrize(
-    ("card", "kernels"),
-    [
-        ("emulator", "plain"),
-        pytest.param("emulator", "fused", marks=pytest.mark.slow),
-        *(pytest.param(*card.values, "fused", marks=card.marks) for card in (PTX, GPU)),
-    ],
-    indirect=["card"],
-)
+@plain_and_fused
 @pytest.mark.parametrize("name", MODELS)
 def test_a_step(card, kernels, name, launched):
     kind, changes, batches, kernel = MODELS[name]
@@ -45,7 +39,6 @@ def test_a_step(card, kernels, name, launched):
     assert any(used.startswith(kernel) for used in launched) == (kernels == "fused")
 
 
-@pytest.mark.parametrize("card", [SLOW_PTX, GPU], indirect=True)
 @pytest.mark.parametrize("name", MODELS)
 def test_steps_in_bf16_are_replayed_as_graphs(card, name):
     require(card, "bf16")
@@ -58,11 +51,7 @@ def test_steps_in_bf16_are_replayed_as_graphs(card, name):
     assert np.linalg.norm(run.grads - want.grads) < 0.15 * np.linalg.norm(want.grads)
 
 
-@pytest.mark.parametrize(
-    ("card", "kernels"),
-    [("emulator", "plain"), pytest.param("gpu", "fused", marks=GPU.marks)],
-    indirect=["card"],
-)
+@plain_and_fused
 def test_using_each_model(card, kernels):
     tokenizer = mt.Tokenizer._train(toys.ENGLISH + toys.GERMAN, 40, ["[MASK]"])
     config = mt.ModelConfig(**toys.SHAPE, vocab_size=len(tokenizer), positions="rope")

@@ -8,7 +8,6 @@ import pytest
 from minitransformer import backend, ops
 from minitransformer.autograd import Tensor, concatenate, general
 from minitransformer.ops import activations, dense, dot_product, noise, norm, probability, relative
-from tests.cuda.cards import GPU
 from tests.cuda.cases import NOISE, normal
 
 _IDS = np.array([[0, 3, 3], [1, 0, 2]])
@@ -64,7 +63,7 @@ def _run(function, arrays, device):
     return [y.data, *(x.grad for x in inputs)]
 
 
-@pytest.mark.parametrize("card", ["emulator", GPU], indirect=True)
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", CALLS)
 def test_cupy_equals_numpy(card, name):
     function, *shapes = CALLS[name]

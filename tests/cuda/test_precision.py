@@ -8,13 +8,13 @@ from minitransformer.backend.precision import Plan
 from minitransformer.training.card_gradients import CardGradients
 from minitransformer.training.tensor_files import read_tensors
 from tests.cuda import toys
-from tests.cuda.cards import GPU, SLOW_PTX, require
+from tests.cuda.cards import require
 from tests.cuda.toys import Bigram, assert_same, batch, train, transformer
 
+pytestmark = pytest.mark.gpu
 in_both = pytest.mark.parametrize("precision", ["bf16", "fp16"])
 
 
-@pytest.mark.parametrize("card", [SLOW_PTX, GPU], indirect=True)
 @pytest.mark.parametrize("norm", ["pre", "post"])
 @in_both
 def test_the_loss_follows_the_cpus_for_20_steps(card, launched, precision, norm):
@@ -43,7 +43,6 @@ class _Cube(mt.Function):
         return 3 * self.saved**2 * dy
 
 
-@pytest.mark.parametrize("card", ["emulator", GPU], indirect=True)
 @in_both
 def test_a_users_ops_see_only_float32(card, launched, precision):
     require(card, precision)

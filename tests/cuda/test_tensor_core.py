@@ -1,17 +1,17 @@
-"""Tensor-core attention against the float64 plain op: as source, as compiled PTX, and on a card."""
+"""Tensor-core attention against the float64 plain op: as source on the emulator, and on a card."""
 
-from functools import partial
 from typing import NamedTuple
 
+import mockcard
 import numpy as np
 import pytest
 from minitransformer_kernels import emulator
 from minitransformer_kernels.cuda import KERNELS, TWINS, launch
 from minitransformer_kernels.cuda.variants import numpy_dtype
 
+from minitransformer.backend import to_host
 from minitransformer.ops.dot_product import Attention, Mask
-from tests import strict_cupy
-from tests.cuda.cards import GPU, PTX, SLOW_PTX, require
+from tests.cuda.cards import device_for, needs_mock, require
 
 
 class Call(NamedTuple):
@@ -74,12 +74,12 @@ def _inputs(call, dtype, d, d_v=None):
     return [x.astype(numpy_dtype(dtype)) for x in (q * call.spread, k, v, dy)]
 
 
-def _fused(card, call, inputs, twin=TWINS["Attention"]):
+def _fused(xp, call, inputs, twin=TWINS["Attention"]):
     """y, dq, dk and dv, on the host."""
-    (*qkv, dy), op = map(card.asarray, inputs), twin()
-    slopes = None if call.slopes is None else card.asarray(call.slopes)
-    y = op.forward(*qkv, mask=call.mask.to("cuda"), slopes=slopes)
-    return [x.get() for x in (y, *op.backward(dy))]
+    (*qkv, dy), op = map(xp.asarray, inputs), twin()
+    slopes = None if call.slopes is None else xp.asarray(call.slopes)
+    y = op.forward(*qkv, mask=call.mask.to(device_for(xp)), slopes=slopes)
+    return [to_host(x) for x in (y, *op.backward(dy))]
 
 
 def _assert_agrees(call, inputs, results):
@@ -91,27 +91,21 @@ def _assert_agrees(call, inputs, results):
         assert abs(got.astype(np.float64) - want).max() < 1e-2 * size, name
 
 
-def _check(card, call, dtype, d):
-    require(card, dtype)
+def _ours(launches):
+    return [stats for stats in launches if stats.kernel in KERNELS]
+
+
+def _check(xp, call, dtype, d):
+    require(xp, dtype)
     inputs = _inputs(call, dtype, d)
-    results = _fused(card, call, inputs)
+    results = _fused(xp, call, inputs)
     _assert_agrees(call, inputs, results)
     return results
 
 
-def _check_in_both_orders(card, monkeypatch, call, dtype, d):
-    """With blocks, warps and lanes run last to first, not a bit may change."""
-    import ptxsim
-
-    forwards = _check(card, call, dtype, d)
-    with monkeypatch.context() as patch:
-        patch.setattr(ptxsim, "launch", partial(ptxsim.launch, reverse=True))
-        backwards = _fused(card, call, _inputs(call, dtype, d))
-    assert [x.tobytes() for x in forwards] == [x.tobytes() for x in backwards]
-
-
-def on(*cards):
-    return pytest.mark.parametrize("card", cards, indirect=True)
+in_every_variant = pytest.mark.parametrize(
+    ("dtype", "d"), [(dtype, d) for dtype in ("bf16", "fp16") for d in (32, 64, 128)]
+)
 
 
 @pytest.mark.parametrize(
@@ -123,48 +117,47 @@ def on(*cards):
         ("just long", "fp16", 32),
     ],
 )
-def test_source_agrees_with_plain_op(card, name, dtype, d):
-    _check(card, CALLS[name], dtype, d)
+def test_source_agrees_with_plain_op(name, dtype, d):
+    _check(np, CALLS[name], dtype, d)
 
 
-@on(PTX)
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", CALLS)
-def test_ptx_agrees_with_plain_op(card, monkeypatch, name):
-    _check_in_both_orders(card, monkeypatch, CALLS[name], "bf16", 64)
+@in_every_variant
+def test_card_agrees_with_plain_op(unpooled, dtype, d, name):
+    call = CALLS[name]
+    if not mockcard.is_active():
+        _check(unpooled, call, dtype, d)
+        return
+    with mockcard.recording() as launches:
+        forwards = _check(unpooled, call, dtype, d)
+    assert [stats.shared_replays for stats in _ours(launches)] == [0] * 3  # bank conflicts
+    with mockcard.recording(reverse=True):  # blocks, warps and lanes, last to first
+        backwards = _fused(unpooled, call, _inputs(call, dtype, d))
+    assert [x.tobytes() for x in forwards] == [x.tobytes() for x in backwards]
 
 
-@on(SLOW_PTX)
-@pytest.mark.parametrize("d", [32, 64, 128])
-@pytest.mark.parametrize(("arch", "dtype"), [("75", "fp16"), ("90", "fp16"), ("90", "bf16")])
-def test_ptx_of_every_variant(card, monkeypatch, arch, dtype, d):
-    monkeypatch.setattr(card.cuda.Device, "compute_capability", arch)
-    strict_cupy.LAUNCHES.clear()
+@in_every_variant
+def test_the_calls_reach_every_kernel(monkeypatch, dtype, d):
+    require(np, dtype)
+    names = set()
+    monkeypatch.setattr(launch.Kernel, "_launch", lambda kernel, *_: names.add(kernel.name))
     for call in CALLS.values():
-        _check_in_both_orders(card, monkeypatch, call, dtype, d)
-    launched = {name for name, _ in strict_cupy.LAUNCHES}
-    assert launched == {name for name in KERNELS if f"_{dtype}_d{d}_kept" in name}
-    assert sum(stats.shared_replays for _, stats in strict_cupy.LAUNCHES) == 0
-    assert min(stats.coalescing for _, stats in _counted(card, _SENTENCES, dtype, d)) >= 0.9
+        _fused(np, call, _inputs(call, dtype, d))
+    assert names == {name for name in KERNELS if f"_{dtype}_d{d}_kept" in name}
 
 
-@on(GPU)
-@pytest.mark.parametrize("name", CALLS)
-@pytest.mark.parametrize("d", [32, 64, 128])
-@pytest.mark.parametrize("dtype", ["bf16", "fp16"])
-def test_card_agrees_with_plain_op(card, dtype, d, name):
-    _check(card, CALLS[name], dtype, d)
-
-
-@on(SLOW_PTX, GPU)
+@pytest.mark.gpu
+@pytest.mark.slow
 def test_4096_tokens(card):
     dtype = "bf16" if int(card.cuda.Device().compute_capability) >= 80 else "fp16"
     _check(card, Call(4096, 4096, _causal()), dtype, 64)
 
 
-@on(PTX, GPU)
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", ["ragged", "long and ragged"])
-def test_padding_is_never_read_and_comes_back_as_zeros(card, name):
-    call = CALLS[name]
+def test_padding_is_never_read_and_comes_back_as_zeros(unpooled, name):
+    card, call = unpooled, CALLS[name]
     clean = _check(card, call, "bf16", 64)
     q_padding = np.arange(call.T) >= call.mask.q_lengths[:, None]
     k_padding = np.arange(call.S) >= call.mask.k_lengths[:, None]
@@ -176,7 +169,7 @@ def test_padding_is_never_read_and_comes_back_as_zeros(card, name):
         assert not padding.astype(np.float32).any()
 
 
-@on(PTX, GPU)
+@pytest.mark.gpu
 def test_a_nan_is_not_hidden(card):
     """Loss scaling relies on an overflow reaching the gradients."""
     require(card, "bf16")
@@ -199,11 +192,11 @@ class _SwitchedOff(TWINS["Attention"]):
     ],
     ids=["unusual head size", "d_k apart from d_v", "a card before the T4", "switched off"],
 )
-def test_the_float32_kernels_take_the_rest(card, monkeypatch, twin, d_k, d_v, arch):
-    monkeypatch.setattr(card.cuda.Device, "compute_capability", str(arch))
+def test_the_float32_kernels_take_the_rest(monkeypatch, twin, d_k, d_v, arch):
+    monkeypatch.setattr(launch, "EMULATED_ARCH", arch)
     inputs = _inputs(Call(2, 3), "fp16", d_k, d_v)
     with emulator.counting() as traffic:
-        _assert_agrees(Call(2, 3), inputs, _fused(card, Call(2, 3), inputs, twin))
+        _assert_agrees(Call(2, 3), inputs, _fused(np, Call(2, 3), inputs, twin))
     assert "tops" in traffic.writes_of
     assert "log_totals" not in traffic.writes_of
 
@@ -241,42 +234,49 @@ _BUSY = {"sentences": _SENTENCES, "long": CALLS["long, shared heads and slopes"]
 
 
 def _counted(card, call, dtype="bf16", d=64):
-    """(name, counters) for forward, the dq kernel, and the dk and dv kernel."""
+    """The counters of forward, the dq kernel, and the dk and dv kernel."""
     require(card, dtype)
-    strict_cupy.LAUNCHES.clear()
-    _fused(card, call, _inputs(call, dtype, d))
-    assert len(strict_cupy.LAUNCHES) == 3
-    return list(strict_cupy.LAUNCHES)
+    with mockcard.recording() as launches:
+        _fused(card, call, _inputs(call, dtype, d))
+    assert len(_ours(launches)) == 3
+    return _ours(launches)
 
 
-@on(PTX)
-@pytest.mark.parametrize("dtype", ["bf16", "f32"])
-@pytest.mark.parametrize("name", _BUSY)
-def test_nine_tenths_of_the_fetched_bytes_are_used(card, name, dtype):
-    for _, stats in _counted(card, _BUSY[name], dtype):
+@pytest.mark.gpu
+@needs_mock
+@pytest.mark.parametrize(
+    ("name", "dtype", "d"),
+    [("sentences", dtype, d) for dtype in ("bf16", "fp16") for d in (32, 64, 128)]
+    + [("long", "bf16", 64), ("sentences", "f32", 64), ("long", "f32", 64)],
+)
+def test_nine_tenths_of_the_fetched_bytes_are_used(card, name, dtype, d):
+    for stats in _counted(card, _BUSY[name], dtype, d):
         assert stats.coalescing >= 0.9, stats
 
 
-@on(PTX)
+@pytest.mark.gpu
+@needs_mock
 @pytest.mark.parametrize("name", _BUSY)
 def test_no_bank_conflicts(card, name):
-    for _, stats in _counted(card, _BUSY[name]):
+    for stats in _counted(card, _BUSY[name]):
         assert stats.shared_requests > 0
         assert stats.shared_replays == 0, stats
 
 
 def _pairs_scored(card, call):
     """How many (query, key) pairs each kernel multiplied. They make 2, 3 and 4 products of each."""
-    flops = [stats.mma_flops for _, stats in _counted(card, call)]
+    flops = [stats.mma_flops for stats in _counted(card, call)]
     return [count / (products * 2 * 64) for count, products in zip(flops, (2, 3, 4), strict=True)]
 
 
-@on(PTX)
+@pytest.mark.gpu
+@needs_mock
 def test_a_sentence_costs_one_small_tile(card):
     assert _pairs_scored(card, _SENTENCES) == [3 * 2 * 16 * 16] * 3
 
 
-@on(PTX)
+@pytest.mark.gpu
+@needs_mock
 def test_masked_tiles_are_neither_multiplied_nor_loaded(card):
     full, causal = Call(512, 512), Call(512, 512, _causal())
     padded, unpadded = Call(512, 512, _ragged([128], [128])), Call(128, 128)
@@ -285,7 +285,7 @@ def test_masked_tiles_are_neither_multiplied_nor_loaded(card):
     assert _pairs_scored(card, padded) == [128 * 128] * 3
 
     def loads(call):
-        return np.array([stats.global_bytes for _, stats in _counted(card, call)])
+        return np.array([stats.global_bytes for stats in _counted(card, call)])
 
     assert (loads(causal) < 0.8 * loads(full)).all()
     zeros = 384 * (64 * 2 + 4) * np.array([2, 1, 2])  # the padding's results must be written

@@ -1,39 +1,51 @@
 """What the compiled kernels move through global memory, by ptxsim's counters."""
 
+from functools import partial
+
+import mockcard
 import numpy as np
 import pytest
-from minitransformer_kernels.cuda import TWINS, scaling
+from minitransformer_kernels.cuda import KERNELS, TWINS, scaling
 from minitransformer_kernels.cuda.variants import numpy_dtype
 
-from tests import strict_cupy
-from tests.cuda.cards import PTX
+from tests.cuda.cards import needs_mock, require
 from tests.cuda.cases import NOISE, normal
 
-pytestmark = pytest.mark.parametrize("card", [PTX], indirect=True)
-_HALVES = [pytest.param(name, marks=pytest.mark.slow) for name in ("bf16", "fp16")]
-in_every_dtype = pytest.mark.parametrize("precision", ["f32", *_HALVES])
+pytestmark = [pytest.mark.gpu, needs_mock]
+in_every_dtype = pytest.mark.parametrize("precision", ["f32", "bf16", "fp16"])
 N = 256
 
 
 def _arrays(card, precision, *shapes):
+    require(card, precision)
     return [card.asarray(normal(*shape).astype(numpy_dtype(precision))) for shape in shapes]
 
 
+def _launches(call):
+    """The counters of our kernels, not CuPy's. Each must use 90% of the bytes that it fetches."""
+    with mockcard.recording() as launches:
+        call()
+    ours = [stats for stats in launches if stats.kernel in KERNELS]
+    assert ours
+    for stats in ours:
+        if not stats.kernel.endswith("_factor"):  # one warp, which writes a number or two
+            assert stats.coalescing >= 0.9, stats.kernel
+    return ours
+
+
+def _bytes(launches):
+    return sum(32 * stats.global_sectors for stats in launches)  # a sector is fetched whole
+
+
 def _moved(call):
-    """The bytes, in whole 32-byte sectors, of all its launches. Each must use 90% of its own."""
-    strict_cupy.LAUNCHES.clear()
-    call()
-    assert strict_cupy.LAUNCHES
-    for name, stats in strict_cupy.LAUNCHES:
-        if not name.endswith("_factor"):  # one warp, which writes a number or two
-            assert stats.coalescing >= 0.9, name
-    return sum(32 * stats.global_sectors for _, stats in strict_cupy.LAUNCHES)
+    return _bytes(_launches(call))
 
 
-def _at_most_a_tenth_more(moved, needed, arrays):
-    least_used = min(stats.coalescing for _, stats in strict_cupy.LAUNCHES)
-    print(f"{arrays}: {moved / needed:.3f}x the bytes needed, {least_used:.0%} of them used")
-    assert 1 <= moved / needed <= 1.1, arrays
+def _at_most_a_tenth_more(call, needed, arrays):
+    launches = _launches(call)
+    excess, least_used = _bytes(launches) / needed, min(stats.coalescing for stats in launches)
+    print(f"{arrays}: {excess:.3f}x the bytes needed, {least_used:.0%} of them used")
+    assert 1 <= excess <= 1.1, arrays
 
 
 @in_every_dtype
@@ -48,15 +60,15 @@ def test_layer_norm_reads_and_writes_each_array_once(card, precision, D):
         (lambda: fused.forward(x, update, gain, bias, noise=noise), "x update y sum"),
         (lambda: fused.backward(dy), "dy sum dx dupdate"),
     ]:
-        _at_most_a_tenth_more(_moved(call), len(arrays.split()) * x.nbytes, arrays)
+        _at_most_a_tenth_more(call, len(arrays.split()) * x.nbytes, arrays)
 
 
 @in_every_dtype
 @pytest.mark.parametrize("V", [8000, 37003])
 def test_cross_entropy_reads_twice_and_writes_once(card, precision, V):
     (logits,), targets = _arrays(card, precision, (8, V)), card.arange(8)
-    moved = _moved(lambda: TWINS["CrossEntropy"]().forward(logits, targets=targets, smoothing=0.1))
-    _at_most_a_tenth_more(moved, 3 * logits.nbytes, "logits logits dlogits")
+    call = partial(TWINS["CrossEntropy"]().forward, logits, targets=targets, smoothing=0.1)
+    _at_most_a_tenth_more(call, 3 * logits.nbytes, "logits logits dlogits")
 
 
 @in_every_dtype

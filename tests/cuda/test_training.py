@@ -8,40 +8,30 @@ import pytest
 import minitransformer as mt
 from minitransformer.backend import device_of
 from tests.cuda import toys
-from tests.cuda.cards import GPU, PTX, SCALAR_KERNELS, SLOW_PTX
+from tests.cuda.cards import SCALAR_KERNELS
 
+pytestmark = pytest.mark.gpu
+plain_and_fused = pytest.mark.parametrize("kernels", ["plain", "fused"])
 _IN_A_STEP = {name for name, kernel in SCALAR_KERNELS.items() if kernel.dtype == "f32"}
 _LATER = {"gelu_f32", "swiglu_f32", "rotate_f32", "rms_norm_forward_f32", "rms_norm_backward_f32"}
 _IN_A_STEP -= {"likeliest", "unscale_factor", *_LATER}
 
 
-def _ways(*fused):
-    """Plain on the stand-in and a card; fused on a card, and on whatever else is named."""
-    ways = [
-        ("emulator", "plain"),
-        *(pytest.param(*card.values, "fused", marks=card.marks) for card in fused),
-        *(pytest.param("gpu", kernels, marks=GPU.marks) for kernels in ("plain", "fused")),
-    ]
-    return pytest.mark.parametrize(("card", "kernels"), ways, indirect=["card"])
-
-
-@_ways(pytest.param("emulator"), PTX)
+@plain_and_fused
 @pytest.mark.parametrize(
     "changes",
     [{"norm": "pre"}, {"norm": "post", "positions": "learned", "heads": 1, "d_k": 3, "d_v": 5}],
     ids=["pre-norm", "post-norm"],
 )
-def test_training_steps(card, kernels, changes, launched, request):
+def test_training_steps(card, kernels, changes, launched):
     steps = [[mt.Batch.of([[4, 5, 6], [7]], [[8], [9, 10]])], [mt.Batch.of([[5]], [[6]])] * 2]
-    if (request.node.callspec.params["card"], kernels) == ("emulator", "fused"):
-        del steps[1]  # a pass takes it seconds; `test_graphs.py` has it accumulate and update
     run = toys.train(toys.transformer(**changes), "cuda", steps, kernels=kernels)
     toys.assert_same(run, toys.train(toys.transformer(**changes), "cpu", steps))
     assert device_of(run.gradients.optimizer.weights) == "cuda"
     assert set(launched) == (_IN_A_STEP if kernels == "fused" else set())
 
 
-@_ways(pytest.param("emulator", marks=pytest.mark.slow), PTX)
+@plain_and_fused
 def test_beam_search(card, kernels, launched):
     tokenizer = mt.Tokenizer.train(toys.ENGLISH + toys.GERMAN, 40)
 
@@ -56,7 +46,7 @@ def test_beam_search(card, kernels, launched):
     assert ({"attention_forward", "likeliest"} <= set(launched)) == (kernels == "fused")
 
 
-@_ways(SLOW_PTX)
+@plain_and_fused
 def test_a_run_trained_on_cuda_translates_and_resumes_on_the_cpu(card, kernels, launched, tmp_path):
     settings = toys.settings(tmp_path) | {"valid_every": 2, "precision": "float32"}
 
@@ -84,7 +74,6 @@ def test_a_run_trained_on_cuda_translates_and_resumes_on_the_cpu(card, kernels, 
         assert json.loads(last_row)["step"] == steps
 
 
-@pytest.mark.parametrize("card", [SLOW_PTX, GPU], indirect=True)
 def test_a_cpu_run_resumes_in_mixed_precision_with_graphs_and_comes_back(card, tmp_path, capsys):
     settings = toys.settings(tmp_path) | {"d_model": 32, "heads": 1, "schedule": "paper"}
     mt.train(out=tmp_path / "cpu", device="cpu", kernels="plain", **settings | {"max_steps": 8})

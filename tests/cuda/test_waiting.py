@@ -12,6 +12,8 @@ from minitransformer.optim import Adam
 from minitransformer.training.card_gradients import CardGradients
 from tests.cuda import toys
 
+pytestmark = pytest.mark.gpu
+
 
 @pytest.fixture
 def lagging(card, monkeypatch):
@@ -86,10 +88,10 @@ def test_running_out_of_memory_suggests_smaller_batches(lagging, monkeypatch, tm
         _run(tmp_path, batch_tokens=3000, accumulate=3, save_every=2)
 
 
-def test_a_model_too_large_for_the_card_is_not_blamed_on_the_batches(card, tmp_path):
+def test_a_model_too_large_for_the_card_is_not_blamed_on_the_batches(card, monkeypatch, tmp_path):
     def refuse(*arguments):
         raise MemoryError
 
-    card.zeros_like = refuse
+    monkeypatch.setattr(card, "zeros_like", refuse)
     with pytest.raises(mt.UserError, match="The model itself does not fit"):
         _run(tmp_path)

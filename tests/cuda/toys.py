@@ -1,4 +1,4 @@
-"""Models small enough to train on the emulator, and a loop that records what happens to them."""
+"""Models small enough to train on the mock card, and a loop that records what happens to them."""
 
 from types import SimpleNamespace
 
@@ -78,5 +78,5 @@ def settings(folder):
 
 
 def skip_validation(patch):
-    """Translating is most of a short run's time on the emulator."""
+    """Translating is most of a short run's time on the mock card."""
     patch.setattr(Validator, "__call__", lambda self: Validation([0], {}, "skipped", []))

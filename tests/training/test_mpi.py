@@ -16,6 +16,7 @@ from safetensors.numpy import load_file
 
 import minitransformer as mt
 from tests.corpus import MICRO, as_flags, metrics
+from tests.cuda.cards import needs_mock
 
 ROOT = Path(__file__).parents[2]
 SETTINGS = MICRO | {"threads": 1, "schedule": "paper"}
@@ -149,11 +150,13 @@ def test_in_python_all_ranks_get_the_model_or_all_stop(corpus, tmp_path, broken)
 
 
 @slow
+@pytest.mark.gpu
+@needs_mock
 @pytest.mark.parametrize(
     ("nccl", "route"),
     [("sound", "through NCCL"), ("missing", "NCCL is missing"), ("wrong", "NCCL added up wrongly")],
 )
-def test_ranks_on_stand_in_cards_equal_one_process_on_the_cpu(tmp_path, nccl, route):
+def test_ranks_on_mock_cards_equal_one_process_on_the_cpu(tmp_path, nccl, route):
     status, output = finish(2, "-m", "tests.cuda.rank", nccl, tmp_path)
     assert status == 0 and route in output, output
     assert_same_training(tmp_path / "cuda", tmp_path / "cpu")

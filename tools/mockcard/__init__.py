@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-__all__ = ["COUNT", "is_active", "launches", "peak_memory", "recording"]
+__all__ = ["COUNT", "clear_error", "is_active", "launches", "peak_memory", "recording"]
 
 # Each mocked function by its name, and also: "kernel NAME"; "copy kind 1" (to the card), 2 (from
 # it) and 3 (within it); "launch" for all work given to a stream; "wait" when the host waits for the
@@ -27,6 +27,13 @@ def launches() -> int:
     from mockcard import hooks
 
     return COUNT["launch"] + hooks.native_launches.value
+
+
+def clear_error() -> None:
+    """Make the card usable again after a kernel has failed, as no real driver would."""
+    from mockcard import streams
+
+    streams.card.error = 0
 
 
 def peak_memory() -> int:
