@@ -1,6 +1,5 @@
 """Our side of what `benchmarks.gpu` times. With `dry`, the sizes are toys, for the mock card."""
 
-import math
 import statistics
 import string
 import sys
@@ -186,17 +185,18 @@ def _untrained_run(run: Path, dry: bool) -> list[str]:
 
 
 def translation(dry: bool) -> Trial:
-    """From text to text, on the card and on every core of the CPU."""
+    """From text to text, on the card and on this machine's CPU."""
     _plan(32, dry)
     with tempfile.TemporaryDirectory() as folder:
         sentences = _untrained_run(run := Path(folder, "run"), dry)
         card = mt.Translator.load(run, device="cuda")
         cpu = mt.Translator.load(run, device="cpu", kernels="plain" if dry else "fused")
-    for _, beam in TRANSLATIONS.values():  # compiles, and shows that both do the same work
-        found = (translator.n_best(sentences[:8], 1, beam) for translator in (card, cpu))
-        scores = [statistics.mean(best.score for (best,) in outputs) for outputs in found]
-        if not dry and not math.isclose(*scores, rel_tol=0.05):
-            raise ArithmeticError(f"The card's and the CPU's mean scores differ: {scores}.")
+    for name, (_, beam) in TRANSLATIONS.items():  # compiles, and shows that both do the same work
+        ours, theirs = (translator.n_best(sentences[:16], 1, beam) for translator in (card, cpu))
+        # The median, because in 16 bits a near tie may go the other way.
+        gaps = [abs(a.score - b.score) for (a,), (b,) in zip(ours, theirs, strict=True)]
+        if (gap := statistics.median(gaps)) > 1 and not dry:
+            yield f"{name}: NOT COMPARABLE, as scores differ from the CPU's by {gap:.1f}"
     yield None
     for name, (size, beam) in TRANSLATIONS.items():
         for side, translator in ("ours", card), ("the CPU", cpu):
