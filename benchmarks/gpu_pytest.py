@@ -22,16 +22,11 @@ class _Outcomes:
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--sample", type=int, help="Run only so many tests, evenly spaced.")
-    parser.addoption("--no-pool", action="store_true", help="Turn CuPy's memory pool off.")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     if not hasattr(config, "workerinput"):  # xdist's workers send their reports here
         config.pluginmanager.register(_Outcomes())
-    if config.getoption("no_pool"):
-        import cupy
-
-        cupy.cuda.set_allocator(None)  # inside a pool's block, memcheck cannot see an overrun
 
 
 @pytest.hookimpl(trylast=True)  # after -m has chosen

@@ -36,11 +36,11 @@ def _refuse(problems: list[str]) -> None:
 
 
 def _download(pack: Path) -> None:
-    _refuse(packages.problems(needed := packages.requirements()))
+    wanted = packages.downloads(packages.requirements())
     command = [sys.executable, "-m", "pip", "download", "-q", "--disable-pip-version-check"]
     command += ["--no-deps", "--only-binary=:all:", f"--python-version={packages.PYTHON}"]
     command += ["--implementation=cp", *(f"--platform={name}_x86_64" for name in _PLATFORMS)]
-    if subprocess.run([*command, f"--dest={pack}", *packages.downloads(needed)]).returncode:
+    if subprocess.run([*command, f"--dest={pack}", *wanted]).returncode:
         sys.exit("pip could not download the wheels.")
 
     versions, theirs = {}, []  # pip was told to ignore what the wheels themselves need
@@ -86,6 +86,7 @@ def main(into: Path = ROOT, /, *, multi30k: Path | None = None, max_mib: int = 6
     corpus, pack = _corpus(Path(given) if given else None), into.resolve() / ".whl"
     if any(pack in path.resolve().parents for path in corpus):
         sys.exit(f"{pack} is made afresh, so Multi30k must come from elsewhere.")
+    _refuse(packages.problems(packages.requirements()))
     shutil.rmtree(pack, ignore_errors=True)
     pack.mkdir()
     (pack / ".gitignore").write_text("*\n")

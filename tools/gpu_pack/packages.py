@@ -51,6 +51,7 @@ PACKED: dict[str, str | None] = {
     "cuda-pathfinder": None,
     "nvidia-nvvm": "13.0.88",  # the machine's nvJitLink is 13.0, and rejects any later one's PTX
 }
+_UNUSED = {"uv"}  # of the test extra, what no `gpu` test uses
 
 
 def applicable(lines: Iterable[str]) -> list[Requirement]:
@@ -62,7 +63,8 @@ def requirements() -> list[Requirement]:
     """What the `gpu` tests and the benchmark need."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     extras = project["optional-dependencies"]
-    return applicable([*project["dependencies"], *extras["cuda13"], *extras["test"]])
+    found = applicable([*project["dependencies"], *extras["cuda13"], *extras["test"]])
+    return [requirement for requirement in found if requirement.name not in _UNUSED]
 
 
 def problems(needed: Iterable[Requirement], packed: dict[str, str | None] = PACKED) -> list[str]:
