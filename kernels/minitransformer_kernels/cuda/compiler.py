@@ -10,6 +10,7 @@ import math
 import os
 import re
 import shutil
+import struct
 import tempfile
 import threading
 import warnings
@@ -31,6 +32,10 @@ __all__ = ["Binary", "CompileError", "arch_number", "build", "fingerprint", "par
 
 _TOOLS = ["numba", "numba-cuda", "nvidia-nvvm", "nvidia-nvjitlink"]
 _TOOLS += ["nvidia-cuda-nvcc-cu12", "nvidia-nvjitlink-cu12"]  # those two, under CUDA 12
+_REPAIR = (
+    'In your clone of minitransformer, run `pip install ".[cuda13]"`, or ".[cuda12]" for a driver '
+    "before 580 or a card before sm_75."
+)
 _patching = threading.Lock()
 _compiled: dict[tuple[Any, ...], Any] = {}
 
@@ -101,7 +106,7 @@ def build(
         cubin,
         ptx,
         registers=_figure(figures, "registers"),
-        shared_bytes=_figure(figures, "bytes smem"),
+        shared_bytes=_section_size(cubin.read_bytes(), f".nv.shared.{name}"),
         local_bytes=_figure(figures, "bytes stack frame"),
         spill_bytes=_figure(figures, "bytes spill stores") + _figure(figures, "bytes spill loads"),
         float64_instructions=len(re.findall(r"^.*\.f64\b", ptx.read_text(), re.MULTILINE)),
@@ -125,10 +130,7 @@ def _require_known(arch: str) -> None:
     try:
         known = [f"sm_{major}{minor}" for major, minor in nvrtc.get_supported_ccs()]
     except (ImportError, RuntimeError, OSError) as error:
-        raise CompileError(
-            "numba-cuda cannot find NVIDIA's compiler. In your clone of minitransformer, run "
-            '`pip install ".[cuda13]"`, or ".[cuda12]" for a driver older than 580.'
-        ) from error
+        raise CompileError(f"numba-cuda cannot find NVIDIA's compiler. {_REPAIR}") from error
     if arch not in known:
         raise CompileError(f"The compiler does not know {arch}. It knows {', '.join(known)}.")
 
@@ -140,8 +142,12 @@ def _numba_cuda(capability: tuple[int, int]) -> Iterator[Any]:
         warnings.simplefilter("ignore", DeprecationWarning)  # about its own use of NumPy
         if not hasattr(np, "row_stack"):  # it still looks this up, and NumPy 2.5 dropped it
             vars(np)["row_stack"] = np.vstack
-        cuda = import_module("numba.cuda")
-        dispatcher: Any = import_module("numba.cuda.dispatcher")
+        try:
+            cuda = import_module("numba.cuda")
+            dispatcher: Any = import_module("numba.cuda.dispatcher")
+        except ImportError as error:
+            reason = " ".join(str(error).split()).partition(". ")[0]  # its own advice may clash
+            raise CompileError(f"numba-cuda cannot be imported: {reason}. {_REPAIR}") from error
 
         # To compile a device function it asks the driver which card is present.
         ask_driver = dispatcher.get_current_device
@@ -189,7 +195,7 @@ def _assemble(ptx: bytes, arch: str) -> tuple[bytes, bytes]:
     """The cubin and the assembler's report. A driver could do this, but only for PTX it knows."""
     from cuda.bindings import nvjitlink
 
-    options = [f"-arch={arch}", "-verbose", "-Xptxas=-v", "-no-cache"]
+    options = [f"-arch={arch}", "-Xptxas=-v", "-no-cache"]
     linker = nvjitlink.create(len(options), options)
     try:
         nvjitlink.add_data(linker, nvjitlink.InputType.PTX, ptx, len(ptx), "kernel.ptx")
@@ -213,6 +219,17 @@ def _figure(report: str, label: str) -> int:
     if not figures:  # or a change of wording would pass for a kernel without spills
         raise CompileError(f"The assembler's report does not give the {label}:\n{report}")
     return max(map(int, figures))
+
+
+def _section_size(cubin: bytes, name: str) -> int:
+    """A cubin is an ELF file, with a section for a kernel's shared memory if it has any.
+
+    The linker can report that size too, but in CUDA 12.8 only to the terminal.
+    """
+    table, entry, count, names = struct.unpack_from("<40xQ10xHHH", cubin)
+    sections = [struct.unpack_from("<I20xQQ", cubin, table + i * entry) for i in range(count)]
+    text, wanted = sections[names][1], f"{name}\0".encode()  # each is (name, offset, size)
+    return sum(size for at, _, size in sections if cubin.startswith(wanted, text + at))
 
 
 def _cache_folder(arch: str) -> Path:
