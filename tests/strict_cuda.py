@@ -188,7 +188,12 @@ class Device:
 def make_namespace():
     runtime = SimpleNamespace(
         getDevice=lambda: 0,
-        getDeviceProperties=lambda device: {"name": b"Stand-in", "totalGlobalMem": 2**34},
+        getDeviceProperties=lambda device: {
+            "name": b"Stand-in",
+            "totalGlobalMem": 2**34,
+            "major": Device.compute_capability[:-1],
+            "minor": Device.compute_capability[-1],
+        },
     )
     things = Device, Graph, Memory, MemoryPointer, MemoryPool, Stream, using_allocator
     named = {thing.__name__: thing for thing in things}

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from minitransformer.backend.card import is_open
+
 __all__ = ["Array", "array_module", "device_of", "erf", "is_array", "to_device", "to_host"]
 
 Array: TypeAlias = Any  # a numpy.ndarray or a cupy.ndarray
@@ -42,4 +44,10 @@ def to_device(array: Array, device: str) -> Array:
     """Return the array on "cpu" or "cuda". It is copied only if it has to move."""
     if device not in ("cpu", "cuda"):
         raise ValueError(f'device must be "cpu" or "cuda", not {device!r}')
-    return to_host(array) if device == "cpu" else importlib.import_module("cupy").asarray(array)
+    if device == "cpu":
+        return to_host(array)
+    if not is_open():
+        from minitransformer.backend.first_use import check_and_open  # which imports this module
+
+        check_and_open()
+    return importlib.import_module("cupy").asarray(array)

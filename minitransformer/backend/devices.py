@@ -3,21 +3,24 @@
 from collections.abc import Callable
 from functools import partial
 
-from minitransformer.backend import cuda_setup, first_use
+from minitransformer.backend import card, cuda_setup, first_use
 from minitransformer.backend.precision import Plan
 from minitransformer.errors import UserError
 
-__all__ = ["pick_device", "pick_plan"]
+__all__ = ["every_check", "pick_device", "pick_plan"]
 
-_FIRST_CAPABILITY = {"bf16": 80, "fp16": 70}  # with tensor cores for that dtype; best first
+_FIRST_CAPABILITY = {"bf16": 80, "fp16": 70}  # with tensor cores for that dtype
+_Say = Callable[[str], None]
+_card_failed = False  # when this process last tried it: it was busy, say, or full
 
 
-def pick_device(device: str, kernels: str, say: Callable[[str], None]) -> tuple[str, str]:
+def pick_device(device: str, kernels: str, say: _Say, *, training: bool = False) -> tuple[str, str]:
     """Return the device and the kind of kernels that will really be used.
 
     `device` is "auto", "cpu" or "cuda", and `kernels` is "fused" or "plain". "auto" takes the GPU
     if it works. Fused CUDA kernels are used only once they have passed a check on this card.
-    Each step down from what was asked for is explained through `say`.
+    Each step down from what was asked for is explained through `say`, except that a machine with
+    no GPU at all is worth a word only when `training`.
     """
     if device not in ("auto", "cpu", "cuda"):
         raise UserError(f'The device must be "auto", "cpu" or "cuda", not {device!r}.')
@@ -25,17 +28,40 @@ def pick_device(device: str, kernels: str, say: Callable[[str], None]) -> tuple[
         raise UserError(f'The kernels must be "fused" or "plain", not {kernels!r}.')
     if device == "cpu" or (device == "auto" and not cuda_setup.has_cupy()):
         return "cpu", kernels
-    if problem := cuda_setup.card_problem():
-        if device == "cuda":
-            raise UserError(f"Cannot use a GPU. {problem}")
-        say(f"Using the CPU. {problem}")
+    problem, fault = cuda_setup.setup_problem(), None
+    if not problem:
+        problem, fault = _try_out(kernels, say)
+    if problem and device == "cuda":
+        raise UserError(f"Cannot use a GPU. {problem}")
+    if problem:
+        if not cuda_setup.means_no_card(problem):
+            say(f"Using the CPU. {problem}")
+        elif training:
+            say("No GPU was found, so training on the CPU.")
         return "cpu", kernels
-    if kernels == "fused" and (problem := first_use.kernel_problem(say)):
-        say(f"Using the plain CuPy ops, which are slower. {problem}")
+    if fault:
+        say(f"Using the plain CuPy ops, which are slower. {fault}")
         return "cuda", "plain"
-    if kernels == "fused":
-        first_use.kernel_problem(say, "gemm")  # now, with a message; `choose` acts on the result
     return "cuda", kernels
+
+
+def _try_out(kernels: str, say: _Say) -> tuple[str | None, str | None]:
+    """What is wrong with the card, and with our kernels. `pick_plan` may check more after this."""
+    global _card_failed
+    if kernels == "plain":
+        return cuda_setup.trial_problem(), None
+    if _card_failed:
+        if problem := cuda_setup.trial_problem(apart=card.is_exclusive()):
+            return problem, None
+        _card_failed = False
+        first_use.forget(stored=False)  # the card was to blame for any check that crashed
+    if not (fault := first_use.kernel_problem(say)):
+        first_use.kernel_problem(say, "gemm")  # now, with a message; `choose` acts on the result
+        if first_use.just_passed("gemm"):
+            return None, None
+    problem = cuda_setup.trial_problem(apart=not fault and card.is_exclusive())
+    _card_failed = problem is not None
+    return problem, fault
 
 
 def pick_plan(
@@ -44,14 +70,15 @@ def pick_plan(
     precision: str,
     graphs: bool,
     head: int | None,
-    say: Callable[[str], None],
+    say: _Say,
     *,
     insist: bool = True,
 ) -> Plan:
-    """How to train with what `pick_device` returned: as asked, less any part that fails its check.
+    """How to compute on what `pick_device` returned: as asked, less any part that fails its check.
 
     `head` is the size of the model's attention heads, or None to check every size.
     A precision that cannot exist here is an error, or without `insist`, gives way to "auto".
+    Call this before anything is moved to the card, so that each check can have it to itself.
     """
     if precision not in ("auto", "float32") and (reason := _lacks(precision, device, kernels)):
         if insist:
@@ -61,26 +88,45 @@ def pick_plan(
     if (device, kernels) != ("cuda", "fused"):
         return Plan() if precision == "auto" else Plan(precision)
     if precision == "auto":
-        possible = [name for name in _FIRST_CAPABILITY if not _lacks(name, device, kernels)]
-        precision = (*possible, "float32")[0]
+        precision = _best_precision(say)
 
     check = partial(first_use.kernel_problem, say)
     if problem := check("gemm"):
-        say(f"Training in float32 with CuPy's matrix products, and so without graphs. {problem}")
+        say(f"Using float32 and CuPy's matrix products, and so no graphs. {problem}")
         return Plan()
     if precision != "float32" and (problem := check("halves", Plan(precision))):
-        say(f"Training in float32, which is slower. {problem}")
+        say(f"Using float32, which is slower. {problem}")
         precision = "float32"
+    # Once we hold an exclusive card it is too late to check for the next model, as in an ablation.
+    last_chance = card.is_exclusive() and not card.is_open()
     passed = []
-    for d in _tensor_core_heads(head) if precision != "float32" else ():
-        if problem := check("tensor_cores", Plan(precision, (d,))):
+    for d in _tensor_core_heads(None if last_chance else head) if precision != "float32" else ():
+        problem = check("tensor_cores", Plan(precision, (d,)))
+        if head in (d, None) and problem:
             say(f"Using the float32 attention kernel, which is slower. {problem}")
-        else:
+        elif head in (d, None):
             passed.append(d)
     if graphs and (problem := check("graphs", Plan(precision, graphs=True))):
-        say(f"Training without CUDA graphs, which is slower. {problem}")
+        say(f"Going on without CUDA graphs, which is slower. {problem}")
         graphs = False
     return Plan(precision, tuple(passed), graphs)
+
+
+def every_check() -> list[tuple[str, Plan]]:
+    """Each part that `--precision auto` may use on this card, and the plan it is checked under."""
+    precision = _best_precision(lambda _: None)
+    halves = [("halves", Plan(precision))]
+    halves += [("tensor_cores", Plan(precision, (d,))) for d in _tensor_core_heads(None)]
+    graphs = ("graphs", Plan(precision, graphs=True))
+    return [("kernels", Plan()), ("gemm", Plan()), *halves * (precision != "float32"), graphs]
+
+
+def _best_precision(say: _Say) -> str:
+    if _capability() >= _FIRST_CAPABILITY["bf16"]:
+        if not (reason := cuda_setup.bf16_lacks()):
+            return "bf16"
+        say(f"Using fp16, because bf16 needs {reason}.")
+    return "fp16" if _capability() >= _FIRST_CAPABILITY["fp16"] else "float32"
 
 
 def _lacks(precision: str, device: str, kernels: str) -> str | None:
@@ -94,11 +140,9 @@ def _lacks(precision: str, device: str, kernels: str) -> str | None:
 
         return None if is_native() else "a GPU or a processor with AVX512-BF16"
     if _capability() < (first := _FIRST_CAPABILITY[precision]):
-        card = cuda_setup.current_card()
-        return f"a card of sm_{first} or later, and the {card.name} is {card.arch}"
-    if precision == "bf16" and not cuda_setup.installed("ml_dtypes"):
-        return "the package ml_dtypes (`pip install ml_dtypes`)"
-    return None
+        ours = cuda_setup.current_card()
+        return f"a card of sm_{first} or later, and the {ours.name} is {ours.arch}"
+    return cuda_setup.bf16_lacks() if precision == "bf16" else None
 
 
 def _tensor_core_heads(head: int | None) -> list[int]:

@@ -15,6 +15,7 @@ import psutil
 
 from minitransformer.backend import cuda_setup
 from minitransformer.backend.arrays import Array, device_of, to_device, to_host
+from minitransformer.backend.card import choose_card
 from minitransformer.backend.nccl import Nccl, connect
 from minitransformer.backend.threads import usable_cores
 from minitransformer.errors import UserError
@@ -93,9 +94,8 @@ class Ranks:
         """Each rank on a machine takes its own GPU, as far as they go."""
         if device != "cpu" and cuda_setup.has_cupy():
             with suppress(Exception):  # `pick_device` explains a CuPy that does not work
-                cuda = importlib.import_module("cupy").cuda
-                cards = cuda.runtime.getDeviceCount()
-                cuda.Device(self._seat % cards).use()
+                cards = importlib.import_module("cupy").cuda.runtime.getDeviceCount()
+                choose_card(self._seat % cards)
                 self._own_card = cards >= self._seats
 
     def tell(self, kind: str, *message: Any) -> None:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from minitransformer.backend.arrays import device_of
-from minitransformer.backend.first_use import kernel_problem
+from minitransformer.backend.first_use import checking, kernel_problem
 from minitransformer.backend.precision import converting, mixed, plain_dtype
 from minitransformer.backend.stopwatch import timed
 
@@ -78,7 +78,10 @@ def _twin(plain: Any, arrays: tuple[Any, ...], options: dict[str, Any]) -> Any:
     for array in arrays:
         if plain_dtype(getattr(array, "dtype", None)) != _FLOAT32 or array.size == 0:
             return None
-    twin = _twins(device_of(arrays[0]), _cpu_bf16.get()).get(plain.__name__)
+    device = device_of(arrays[0])
+    on_trial = device == "cuda" and checking.get()  # so no verdict exists yet for `_twins` to keep
+    twins = _kernels(device).TWINS if on_trial else _twins(device, _cpu_bf16.get())
+    twin = twins.get(plain.__name__)
     accepts = getattr(twin, "accepts", None)
     return None if accepts and not accepts(*arrays, **options) else twin
 

@@ -1,17 +1,31 @@
 """The commands `doctor` and `kernels`."""
 
 import sys
+from functools import partial
 from pathlib import Path
 
 __all__ = ["doctor", "kernels"]
 
 
-def doctor() -> None:
-    """Show what this machine offers, and how to fix whatever keeps its GPU from being used."""
-    from minitransformer.tasks.doctor import examine
+def doctor(*, report: bool = False) -> None:
+    """Show what this machine offers, and how to fix whatever keeps its GPU from being used.
 
-    for subject, finding in examine(say=lambda message: print(message, file=sys.stderr)):
+    Parameters
+    ----------
+    report
+        Print a block for a bug report: versions, each check, and tokens a second.
+    """
+    from minitransformer.tasks.doctor import examine
+    from minitransformer.tasks.report import bug_report
+
+    say = partial(print, file=sys.stderr)
+    if report:
+        print("This takes about two minutes. Paste the whole block.", file=sys.stderr)
+        print("```text")
+    for subject, finding in bug_report() if report else examine(say):
         print(f"{subject:<12}{finding}", flush=True)
+    if report:
+        print("```")
 
 
 def kernels(*, arch: str = "sm_90", ptx: Path | None = None) -> None:

@@ -39,7 +39,7 @@ def run_demo(out: Path | None, device: Device, kernels: Kernels) -> list[str]:
     folder, progress = RunFolder(out), Progress()
     pairs = iter(generate(sum(_SIZES.values())))  # all distinct, so the test set is unseen
     parts = {name: list(islice(pairs, size)) for name, size in _SIZES.items()}
-    where, kind = pick_device(device, kernels, progress.say)  # fail before writing anything
+    where, kind = pick_device(device, kernels, progress.say, training=True)  # before any writing
     with folder.locked(resume=False):
         progress.say("The demo's corpus is synthetic: a small English-German grammar makes it.")
         files = {name: _write(folder.path / "data", name, part) for name, part in parts.items()}

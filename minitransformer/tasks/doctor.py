@@ -10,37 +10,52 @@ from minitransformer_kernels.cuda import KERNELS
 from minitransformer_kernels.cuda.compiler import Binary, CompileError
 
 from minitransformer.backend import cuda_setup, first_use
+from minitransformer.backend.card import is_exclusive
 from minitransformer.backend.devices import pick_plan
 from minitransformer.backend.threads import free_memory, usable_cores
 from minitransformer.errors import UserError
 from minitransformer.files import atomic_write, cache_folder
 
-__all__ = ["compile_kernels", "examine"]
+__all__ = ["compile_kernels", "describe_card", "describe_software", "examine"]
 
 _MISSING = "not installed"
 
 
-def examine(say: Callable[[str], None]) -> Iterator[tuple[str, str]]:
-    """Yield (subject, finding). With a working card, the kernels are checked afresh."""
+def describe_software() -> Iterator[tuple[str, str]]:
+    """Yield (subject, finding) for everything but the card."""
     system = f"{platform.system()} {platform.machine()}"
     yield "Python", f"{platform.python_version()} on {system}"
     yield "NumPy", np.__version__
     yield "BLAS", _blas()
     yield "Numba", cuda_setup.installed("numba") or _MISSING
     yield "Cores", f"{usable_cores()} usable, with {free_memory() / 2**30:.0f} GiB of memory free"
-    yield "Cache", str(cache_folder())
-
     driver = cuda_setup.driver_version()
     cupys = [f"{name} {cuda_setup.installed(name)}" for name in cuda_setup.installed_cupys()]
     yield "Driver", f"runs CUDA {driver[0]}.{driver[1]}" if driver else "not found"
     yield "CuPy", ", ".join(cupys) or _MISSING
     yield "numba-cuda", cuda_setup.installed("numba-cuda") or _MISSING
-    if problem := cuda_setup.card_problem():
-        yield "GPU", f"not usable. {problem}"
+
+
+def describe_card() -> tuple[str | None, str]:
+    """The card's problem if it has one, and a line about it. A working card is left unopened."""
+    problem, facts = cuda_setup.setup_problem(), ""
+    if not problem:
+        card = cuda_setup.current_card()
+        mode = ", exclusive-process mode" if is_exclusive() else ""
+        facts = f"{card.name}, {card.arch}, {card.memory / 2**30:.0f} GiB{mode}"
+        problem = cuda_setup.trial_problem(apart=True)
+    return problem, f"{facts and f'{facts}, '}not usable. {problem}" if problem else facts
+
+
+def examine(say: Callable[[str], None]) -> Iterator[tuple[str, str]]:
+    """Yield (subject, finding). With a working card, the kernels are checked afresh."""
+    yield "Cache", str(cache_folder())
+    yield from describe_software()
+    problem, finding = describe_card()
+    yield "GPU", finding
+    if problem:
         yield "Result", "--device auto uses the CPU."
         return
-    card = cuda_setup.current_card()
-    yield "GPU", f"{card.name}, {card.arch}, {card.memory / 2**30:.0f} GiB"
     first_use.forget()
     problem = first_use.kernel_problem(say)
     yield "Kernels", f"not usable. {problem}" if problem else "agree with the plain ops"

@@ -86,7 +86,7 @@ def fit_into(job: Job, folder: RunFolder, config: Config, ranks: Ranks | None = 
     check_memory(config, vocab_size=0, batch_tokens=0, stacks=stacks)
     if ranks:
         ranks.take_card(config.device)
-    device, kernels = pick_device(config.device, config.kernels, say)
+    device, kernels = pick_device(config.device, config.kernels, say, training=True)
     if job.profile and device == "cuda":
         raise UserError("--profile times ops on the CPU, so add --device cpu.")
     plan = _plan(folder, config, device, kernels, job.progress)

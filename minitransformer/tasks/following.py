@@ -4,6 +4,7 @@ from typing import Any
 
 from minitransformer import backend
 from minitransformer.backend.devices import pick_device, pick_plan
+from minitransformer.backend.precision import Plan
 from minitransformer.backend.ranks import Ranks
 from minitransformer.backend.threads import workers
 from minitransformer.config import Config
@@ -24,20 +25,27 @@ def follow(ranks: Ranks, product: Any, maker: ModelMaker | None) -> Any:
         tokenizer = Tokenizer(proto)
         ranks.take_card(config.device)
         device, kernels = pick_device(config.device, config.kernels, lambda _: None)
+        plan = _plan(config, device, kernels)  # its checks come before the card is opened
         with card_memory(device):
             model = build(config, len(tokenizer), maker).to(device)
             model.load_weights(weights)
             if kind == "begin":
                 del weights
-                model.load_weights(_serve(ranks, model, config, device, kernels))
+                model.load_weights(_serve(ranks, model, config, device, kernels, plan))
     return product(model, tokenizer, kernels=kernels, threads=config.threads)
 
 
-def _serve(ranks: Ranks, model: Any, config: Config, device: str, kernels: str) -> Weights:
-    head, smoothing = config.d_k or config.d_model // config.heads, config.label_smoothing
-    plan = pick_plan(
+def _plan(config: Config, device: str, kernels: str) -> Plan:
+    head = config.d_k or config.d_model // config.heads
+    return pick_plan(
         device, kernels, config.precision, config.graphs, head, lambda _: None, insist=False
     )
+
+
+def _serve(
+    ranks: Ranks, model: Any, config: Config, device: str, kernels: str, plan: Plan
+) -> Weights:
+    smoothing = config.label_smoothing
     ranks.link(device)
     with backend.use_kernels(kernels), workers(config.threads or ranks.cores, device) as pool:
         flat = Adam(model.parameters())  # only for its flat arrays: rank 0 takes the steps

@@ -1,66 +1,24 @@
-"""Choosing the device, the first-use check, and what `doctor` says about each broken set-up."""
+"""Choosing the device, and what the user and `doctor` are told about each broken set-up."""
 
 import subprocess
 import sys
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pytest
-from minitransformer_kernels.cuda import TWINS, compiler
 
-from minitransformer import backend, ops
-from minitransformer.autograd import Tensor
-from minitransformer.backend import cuda_setup, first_use
+import minitransformer as mt
 from minitransformer.backend.devices import pick_device
 from minitransformer.cli import gpu
 from minitransformer.errors import UserError
-from minitransformer.ops.norm import LayerNorm
-from tests.cuda import cards
+from tests.cuda.machines import GOOD, GOOD_12, MISMATCH, Machine
 
-_ROOT = Path(__file__).parents[2]
-_GOOD = {"cupy-cuda13x": "14.2.0", "numba-cuda": "0.30.4", "nvidia-nvvm": "13.0"}
+_TO_12 = 'nvidia-nvvm nvidia-nvjitlink`, then run `pip install ".[cuda12]"`'
 
 
 @pytest.fixture
 def machine(monkeypatch, tmp_path):
-    """Sets up a pretended driver and packages. CuPy, if among them, is the stand-in."""
-    monkeypatch.setenv("MINITRANSFORMER_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(cuda_setup, "_ON_MACOS", False)
-
-    def set_up(driver=(13, 0), packages=_GOOD):
-        cupy = cards.strict_cupy.make_module()
-        present = any(name.startswith("cupy") for name in packages)
-        monkeypatch.setitem(sys.modules, "cupy", cupy if present else None)
-        monkeypatch.setattr(cuda_setup, "driver_version", lambda: driver)
-        monkeypatch.setattr(cuda_setup, "installed", packages.get)
-        return cupy
-
-    return set_up
-
-
-@pytest.fixture
-def child(monkeypatch, tmp_path):
-    """Gives the checking process a stand-in card, and runs some code of the test's in it."""
-
-    def set_up(code="", kind="emulator"):
-        (tmp_path / "cupy.py").write_text(
-            "import os, time, pytest\n"
-            "from tests.cuda import cards\n"
-            "from minitransformer_kernels.cuda import adam\n"
-            f"cards.plug_in(pytest.MonkeyPatch(), {kind!r})\n{code}\n"
-        )
-        monkeypatch.syspath_prepend(_ROOT)
-        monkeypatch.syspath_prepend(tmp_path)
-
-    return set_up
-
-
-@pytest.fixture
-def checks(monkeypatch):
-    """Replaces the check with one that passes, and lists the times that it ran."""
-    ran = []
-    monkeypatch.setattr(first_use, "_run_check", lambda card, part, plan: ran.append(part))
-    return ran
+    return partial(Machine, monkeypatch, tmp_path)
 
 
 def pick(device="auto", kernels="fused"):
@@ -73,7 +31,7 @@ def test_the_cpu_is_chosen_without_heavy_imports():
 import sys
 sys.modules["cupy"] = None
 from minitransformer.backend.devices import pick_device
-print(pick_device("cpu", "plain", print), pick_device("auto", "fused", print))
+print(pick_device("cpu", "plain", print), pick_device("auto", "fused", print, training=True))
 print({"numba", "minitransformer_kernels.cuda"} & set(sys.modules))
 """
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
@@ -87,24 +45,30 @@ def test_unknown_names_are_refused(arguments):
 
 
 @pytest.mark.parametrize(
-    ("driver", "packages", "fix"),
+    ("driver", "packages", "arch", "fix"),
     [
-        (None, _GOOD, "install driver 580 or later"),
-        (None, {}, 'Then run `pip install ".[cuda13]"`'),
-        ((11, 8), _GOOD, "only CUDA 11.8. Install driver 525"),
-        ((12, 4), {}, 'CuPy is not installed. To fix that, run `pip install ".[cuda12]"`'),
-        ((14, 0), {}, 'pip install ".[cuda13]"'),
-        ((12, 4), _GOOD, '`pip uninstall -y cupy-cuda13x`, then run `pip install ".[cuda12]"`'),
+        (None, {}, 90, 'Then run `pip install ".[cuda13]"`'),
+        ((11, 8), GOOD, 90, "only CUDA 11.8. Install driver 525"),
+        ((12, 4), {}, 90, 'CuPy is not installed. To fix that, run `pip install ".[cuda12]"`'),
+        ((14, 0), {}, 75, 'pip install ".[cuda13]"'),
+        ((12, 4), GOOD, 90, f"580 or later, or run `pip uninstall -y cupy-cuda13x {_TO_12}"),
         (
             (13, 0),
             {"cupy-cuda11x": "13"},
-            "too old. To fix that, run `pip uninstall -y cupy-cuda11x`",
+            90,
+            "old. To fix that, run `pip uninstall -y cupy-cuda11x",
         ),
-        ((13, 0), _GOOD | {"cupy-cuda12x": "14"}, "pip uninstall -y cupy-cuda12x cupy-cuda13x"),
+        ((13, 0), GOOD | {"cupy-cuda12x": "14"}, 90, "pip uninstall -y cupy-cuda12x cupy-cuda13x"),
+        # Driver 580 runs CUDA 13, which cannot compile for a V100 or anything older.
+        ((13, 0), {}, 70, 'CuPy is not installed. To fix that, run `pip install ".[cuda12]"`'),
+        ((13, 0), {}, 61, ".[cuda12]"),
+        ((13, 0), GOOD, 70, f"later. To fix that, run `pip uninstall -y cupy-cuda13x {_TO_12}"),
+        ((12, 4), GOOD, 70, "the card is sm_70, and CUDA 13 needs sm_75 or later. To fix that"),
+        ((13, 0), GOOD | GOOD_12, 70, _TO_12),
     ],
 )
-def test_a_broken_set_up_gets_its_fix(machine, capsys, driver, packages, fix):
-    machine(driver, packages)
+def test_a_broken_set_up_gets_its_fix(machine, capsys, driver, packages, arch, fix):
+    machine(driver, packages, arch)
     with pytest.raises(UserError) as refusal:
         pick("cuda")
     assert fix in str(refusal.value)
@@ -117,161 +81,123 @@ def test_a_broken_set_up_gets_its_fix(machine, capsys, driver, packages, fix):
     assert "uses the CPU" in report
 
 
+def test_a_v100_works_with_cuda_12_on_driver_580(machine):
+    machine((13, 0), GOOD_12, 70)
+    assert pick()[0] == ("cuda", "fused")
+
+
+@pytest.mark.parametrize(
+    ("facts", "advice"),
+    [({"driver": None}, "install driver 580 or later"), ({"cards": 0}, "CUDA_VISIBLE_DEVICES")],
+)
+def test_no_card_costs_one_line_and_only_in_training(machine, train, capsys, facts, advice):
+    machine(**facts)
+    run = train(device="auto", max_steps=1, quiet=False)
+    said = capsys.readouterr().err
+    assert [line for line in said.splitlines() if "GPU" in line or advice in line] == [
+        "No GPU was found, so training on the CPU."
+    ]
+    mt.Translator.load(run).translate(["the dog"], beam=1)
+    assert capsys.readouterr().err == ""
+    with pytest.raises(UserError, match=advice):
+        mt.Translator.load(run, device="cuda")
+    gpu.doctor()
+    assert advice in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("kernels", ["fused", "plain"])
+@pytest.mark.parametrize("exclusive", [False, True])
 @pytest.mark.parametrize(
     ("error", "fix"),
     [
-        ("cudaErrorNoDevice: no CUDA-capable device is detected", "CUDA_VISIBLE_DEVICES"),
+        ("cudaErrorDevicesUnavailable: busy or unavailable", "Another process holds the card"),
         ("cudaErrorMemoryAllocation: out of memory", "memory is full"),
         ("cudaErrorSystemDriverMismatch: unsupported combination", "Restart"),
         ("libcublas.so.13: cannot open shared object file", r"libcublas.*\[cuda13\]"),
     ],
 )
-def test_a_cupy_that_cannot_compute_gets_its_fix(machine, error, fix):
-    def fail(*args):
-        raise RuntimeError(error)
-
-    machine().ones = fail
-    with pytest.raises(UserError, match=fix):
-        pick("cuda")
+def test_a_cupy_that_cannot_compute_gets_its_fix(machine, kernels, exclusive, error, fix):
+    here = machine(exclusive=exclusive)
+    for _ in ("with nothing remembered", "with every pass remembered"):
+        here.error = error
+        with pytest.raises(UserError, match=fix):
+            pick("cuda", kernels)
+        choice, said = pick("auto", kernels)
+        assert choice == ("cpu", kernels) and said.startswith("Using the CPU.")
+        assert here.checks in ([], ["kernels"])
+        here.error = None  # the card is free again, and nothing is held against the kernels
+        assert pick("auto", kernels)[0] == ("cuda", kernels)
+        here.restart()
 
 
 @pytest.mark.parametrize(
-    ("driver", "packages", "fix"),
+    ("driver", "packages", "arch", "fix"),
     [
         (
             (13, 0),
             {"cupy-cuda13x": "14"},
-            'not installed. To fix that, run `pip install ".[cuda13]',
+            90,
+            'installed. To fix that, run `pip install ".[cuda13]',
         ),
-        ((13, 0), {"cupy-cuda12x": "14"}, ".[cuda12]"),
-        ((13, 0), _GOOD | {"numba-cuda": "0.20.1"}, "0.20.1, and 0.30 is needed"),
+        ((13, 0), {"cupy-cuda12x": "14"}, 90, ".[cuda12]"),
+        ((13, 0), GOOD | {"numba-cuda": "0.20.1"}, 90, "0.20.1, and 0.30 is needed"),
+        ((12, 8), GOOD_12 | {"nvidia-nvvm": "13"}, 90, "pip uninstall -y nvidia-nvvm"),
+        ((13, 0), GOOD_12 | {"nvidia-nvvm": "13"}, 70, "pip uninstall -y nvidia-nvvm"),
+        (
+            (13, 0),
+            GOOD | {"cuda-core": "1.3.1"},
+            90,
+            'with cuda-bindings 13.0.3. To fix that, run `pip install ".[cuda13]"`',
+        ),
+        (
+            (13, 0),
+            GOOD_12 | {"cuda-core": "1.3.1"},
+            90,
+            'with cuda-bindings 12.9.4. To fix that, run `pip install ".[cuda12]"`',
+        ),
         (
             (12, 8),
-            {"cupy-cuda12x": "14", "numba-cuda": "0.30.4", "nvidia-nvvm": "13"},
-            "pip uninstall -y nvidia-nvvm",
+            GOOD_12 | {"nvidia-cuda-nvcc-cu12": "12.9.86"},
+            90,
+            "nvidia-nvjitlink-cu12 12.8.93 cannot assemble what nvidia-cuda-nvcc-cu12 12.9.86",
         ),
     ],
 )
-def test_without_a_compiler_the_gpu_runs_plain_ops(machine, checks, driver, packages, fix):
-    machine(driver, packages)
+def test_without_a_compiler_the_gpu_runs_plain_ops(machine, driver, packages, arch, fix):
+    here = machine(driver, packages, arch)
     choice, said = pick("cuda")
-    assert (choice, checks) == (("cuda", "plain"), [])
+    assert (choice, here.checks) == (("cuda", "plain"), [])
     assert fix in said
     with pytest.raises(UserError, match="Cannot compile"):
         gpu.kernels()
 
 
-def test_plain_kernels_need_no_check(machine, checks):
-    machine()
-    assert (pick("auto", "plain"), checks) == ((("cuda", "plain"), ""), [])
-
-
-@pytest.mark.parametrize("kind", ["emulator", cards.SLOW_PTX])
-def test_sound_kernels_pass_and_that_is_remembered(machine, child, monkeypatch, cubin_cache, kind):
-    machine()
-    if kind == "ptx":
-        monkeypatch.setenv("MINITRANSFORMER_CACHE", str(cubin_cache))
-        first_use.forget()
-    child(kind=kind)
-    choice, said = pick()
-    assert choice == ("cuda", "fused")
-    assert "Checking the fused kernels on the Stand-in" in said
-    assert first_use.kernel_problem(pytest.fail, "gemm") is None
-    child("os._exit(1)")
-    assert pick() == (("cuda", "fused"), "")
-
-
-@pytest.mark.parametrize("card", [cards.GPU], indirect=True)
-def test_the_check_passes_on_a_real_card(card):
-    first_use.forget()
-    assert first_use.kernel_problem(print) is None
-
-
-@pytest.mark.parametrize(
-    ("sabotage", "complaint"),
-    [
-        ("adam.ONE = 1.01", "disagree with the plain ops (adam_update: argument 0 has a relative"),
-        ("adam.ONE = float('nan')", "relative error of nan"),
-        ("adam.ONE = None", "crashed (TypeError: unsupported operand"),
-        ("os._exit(139)", "crashed (exit status 139)"),
-    ],
-)
-def test_a_failed_check_falls_back_and_is_remembered(machine, child, sabotage, complaint):
-    machine()
-    child(sabotage)
-    for first_time in (True, False):
-        choice, said = pick()
-        assert choice == ("cuda", "plain")
-        assert complaint in said
-        assert ("Checking" in said) == first_time
-
-
-def test_a_check_that_hangs_is_given_up(machine, child, monkeypatch):
-    machine()
-    child("time.sleep(60)")
-    monkeypatch.setattr(first_use, "_TIMEOUT", 0.2)
-    choice, said = pick()
-    assert choice == ("cuda", "plain")
-    assert "did not finish" in said
-
-
-def test_any_change_brings_a_new_check(machine, checks, monkeypatch):
-    def another_card():
-        cupy = sys.modules["cupy"]
-        cupy.cuda.runtime.getDeviceProperties = lambda _: {"name": b"Other", "totalGlobalMem": 1}
-
-    changes = [
-        machine,
-        lambda: machine(driver=(13, 1)),
-        lambda: machine(packages=_GOOD | {"cupy-cuda13x": "14.3.0"}),
-        another_card,
-        lambda: monkeypatch.setattr(compiler, "fingerprint", lambda: "edited"),
-        lambda: first_use._record_path(cuda_setup.current_card()).write_text("{damaged"),
-    ]
-    for count, change in enumerate(changes, 1):
-        change()
-        assert pick()[0] == pick()[0] == ("cuda", "fused")
-        assert checks.count("kernels") == count
-
-
-def test_the_fingerprint_follows_the_sources(tmp_path, monkeypatch):
-    monkeypatch.setattr(compiler, "__file__", str(tmp_path / "compiler.py"))
-    seen = set()
-    for source in ("TILE = 16", "TILE = 32"):
-        (tmp_path / "tiles.py").write_text(source)
-        seen.add(compiler.fingerprint.__wrapped__())
-    assert len(seen) == 2
-
-
-def test_an_unwritable_cache_is_no_obstacle(machine, checks, tmp_path):
-    machine()
-    (tmp_path / "cache").touch()
+def test_a_repair_takes_effect_at_once(machine):
+    here = machine(packages=GOOD | {"cuda-core": "1.3.1"})
+    assert pick()[0] == ("cuda", "plain")
+    here.packages["cuda-bindings"] = "13.5.1"
     assert pick()[0] == ("cuda", "fused")
 
 
-def test_arrays_moved_by_hand_get_the_same_protection(machine, monkeypatch):
-    cupy = machine()
-    monkeypatch.setattr(first_use, "_run_check", lambda *_: "the check crashed")
-    x, gain, bias = (cupy.asarray(row) for row in np.float32([[1, 3], [1, 1], [0, 0]]))
-    with pytest.warns(UserWarning, match="plain CuPy ops.*the check crashed"):
-        y = ops.layer_norm(Tensor(x), Tensor(gain), Tensor(bias), eps=0)
-    assert y.numpy().tolist() == [-1, 1]
-    assert backend.choose(LayerNorm, x, gain, bias) is LayerNorm
+def test_plain_kernels_need_no_check(machine):
+    here = machine()
+    assert (pick("auto", "plain"), here.checks) == ((("cuda", "plain"), ""), [])
 
 
-def test_doctor_checks_again_and_so_clears_a_failure(machine, monkeypatch, capsys):
-    x = machine().zeros(2, np.float32)
-    monkeypatch.setattr(first_use, "_run_check", lambda *_: "the check crashed")
+def test_doctor_checks_again_and_so_clears_a_mismatch(machine, capsys):
+    here = machine()
+    here.failures["kernels"] = MISMATCH
     gpu.doctor()
     assert "uses the GPU, with the plain CuPy ops" in capsys.readouterr().out
-    monkeypatch.setattr(first_use, "_run_check", lambda *_: None)
+    here.failures.clear()
+    here.restart()
     assert pick()[0] == ("cuda", "plain")
 
     gpu.doctor()
     report = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
-    assert report["GPU"] == "Stand-in, sm_90, 16 GiB"
+    assert report["GPU"] == "Toy, sm_90, 16 GiB"
     assert report["NumPy"] == np.__version__
     assert report.keys() >= {"Python", "BLAS", "Numba", "Cores", "Driver", "CuPy", "numba-cuda"}
-    assert report["Training"] == "fp16, tensor-core attention, CUDA graphs"  # no ml_dtypes here
+    assert report["Training"] == "bf16, tensor-core attention, CUDA graphs"
     assert report["Result"].endswith("with fused kernels.")
-    assert backend.choose(LayerNorm, x, x, x) is TWINS["LayerNorm"]
+    assert pick() == (("cuda", "fused"), "")

@@ -1,13 +1,15 @@
 """Choosing the precision, and giving up only the part whose first-use check fails."""
 
+from functools import partial
+
 import numpy as np
 import pytest
-from minitransformer_kernels.cuda import TWINS, gemm, graphs, norm
+from minitransformer_kernels.cuda import TWINS, gemm, graphs
 from minitransformer_kernels.cuda.launch import Kernel
 from minitransformer_kernels.cuda.tensor_core import TensorCoreAttention
 
 from minitransformer import backend
-from minitransformer.backend import cuda_setup, first_use
+from minitransformer.backend import first_use, twins
 from minitransformer.backend.devices import pick_plan
 from minitransformer.backend.precision import Plan, mixed_precision
 from minitransformer.errors import UserError
@@ -15,15 +17,14 @@ from minitransformer.ops.dense import Linear
 from minitransformer.ops.dot_product import Attention, Mask
 from minitransformer.ops.norm import LayerNorm
 from minitransformer.tasks import kernel_check
-from tests.cuda.cards import GPU, SCALAR_KERNELS, SLOW_PTX, require
+from tests.cuda.cards import SCALAR_KERNELS, require
+from tests.cuda.machines import GOOD, GOOD_12, MISMATCH, Machine
 from tests.cuda.toys import Bigram
 
 
-@pytest.fixture(autouse=True)
-def _no_results_yet():
-    first_use.forget()
-    yield
-    first_use.forget()
+@pytest.fixture
+def machine(monkeypatch, tmp_path):
+    return partial(Machine, monkeypatch, tmp_path)
 
 
 def pick(precision="auto", *, device="cuda", kernels="fused", graphs=True, head=64):
@@ -32,24 +33,42 @@ def pick(precision="auto", *, device="cuda", kernels="fused", graphs=True, head=
     return plan, [line for line in said if not line.startswith("Checking")]
 
 
+@pytest.mark.parametrize("exclusive", [False, True])
 @pytest.mark.parametrize(
-    ("arch", "ml_dtypes", "plan"),
+    ("arch", "plan"),
     [
-        ("120", "0.5", Plan("bf16", (64,), True)),
-        ("80", "0.5", Plan("bf16", (64,), True)),
-        ("80", None, Plan("fp16", (64,), True)),
-        ("75", "0.5", Plan("fp16", (64,), True)),
-        ("70", "0.5", Plan("fp16", (), True)),
-        ("61", "0.5", Plan("float32", (), True)),
+        (120, Plan("bf16", (64,), True)),
+        (80, Plan("bf16", (64,), True)),
+        (75, Plan("fp16", (64,), True)),
+        (70, Plan("fp16", (), True)),
+        (61, Plan("float32", (), True)),
     ],
 )
-def test_auto_suits_the_card(card, monkeypatch, arch, ml_dtypes, plan):
-    monkeypatch.setattr(card.cuda.Device, "compute_capability", arch)
-    monkeypatch.setattr(cuda_setup, "installed", {"ml_dtypes": ml_dtypes}.get)
+def test_auto_suits_the_card(machine, arch, plan, exclusive):
+    machine(packages=GOOD_12, arch=arch, exclusive=exclusive)
     assert pick() == (plan, [])
 
 
-def test_what_is_asked_for_is_given(card):
+@pytest.mark.parametrize(
+    ("packages", "reason"),
+    [
+        ({"ml_dtypes": None}, "pip install ml_dtypes"),
+        ({"numpy": "2.0.0"}, "NumPy 2.1.2 or later, not 2.0.0"),
+        ({"numpy": "2.1.1"}, "NumPy 2.1.2 or later, not 2.1.1"),
+    ],
+)
+def test_a_card_that_could_have_bf16_is_told_why_it_has_not(machine, packages, reason):
+    machine(packages=GOOD | packages)
+    plan, (said,) = pick()
+    assert plan == Plan("fp16", (64,), True) and reason in said
+    with pytest.raises(UserError, match=reason):
+        pick("bf16")
+    machine(packages=GOOD | packages, arch=75)
+    assert pick() == (plan, [])
+
+
+def test_what_is_asked_for_is_given(machine):
+    machine()
     assert pick("fp16", graphs=False, head=48) == (Plan("fp16"), [])
     assert pick("float32") == (Plan(graphs=True), [])
     assert pick(device="cpu") == pick(kernels="plain") == (Plan(), [])
@@ -58,55 +77,57 @@ def test_what_is_asked_for_is_given(card):
 @pytest.mark.parametrize(
     ("arch", "changes", "complaint"),
     [
-        ("90", {"device": "cpu"}, "bf16 needs a GPU"),
-        ("90", {"kernels": "plain"}, "needs the fused kernels"),
-        ("75", {}, "sm_80 or later, and the Stand-in is sm_75"),
-        ("90", {}, "pip install ml_dtypes"),
+        (90, {"device": "cpu"}, "bf16 needs a GPU"),
+        (90, {"kernels": "plain"}, "needs the fused kernels"),
+        (75, {}, "sm_80 or later, and the Toy is sm_75"),
     ],
 )
-def test_an_impossible_precision_is_refused(card, monkeypatch, arch, changes, complaint):
+def test_an_impossible_precision_is_refused(machine, monkeypatch, arch, changes, complaint):
     monkeypatch.setattr("minitransformer_kernels.cpu.bf16.is_native", lambda: False)
-    monkeypatch.setattr(card.cuda.Device, "compute_capability", arch)
-    monkeypatch.setattr(cuda_setup, "installed", lambda package: None)
+    machine(arch=arch)
     with pytest.raises(UserError, match=complaint):
         pick("bf16", **changes)
 
 
-def _fail(monkeypatch, broken):
-    failure = "it went wrong"
-    monkeypatch.setattr(
-        first_use, "_run_check", lambda _, p, plan: failure if p == broken else None
-    )
-
-
+@pytest.mark.parametrize("exclusive", [False, True])
 @pytest.mark.parametrize(
     ("part", "plan", "message"),
     [
         ("graphs", Plan("fp16", (64,), False), "without CUDA graphs"),
         ("tensor_cores", Plan("fp16", (), True), "float32 attention kernel"),
-        ("halves", Plan("float32", (), True), "Training in float32"),
+        ("halves", Plan("float32", (), True), "Using float32"),
         ("gemm", Plan(), "CuPy's matrix products"),
     ],
 )
-def test_a_failed_part_is_the_only_one_given_up(card, monkeypatch, part, plan, message):
-    _fail(monkeypatch, part)
+def test_a_failed_part_is_the_only_one_given_up(machine, part, plan, message, exclusive):
+    machine(exclusive=exclusive).failures[part] = MISMATCH
     got, (said,) = pick("fp16")
     assert got == plan
     assert message in said and "it went wrong" in said
 
 
+@pytest.mark.gpu
 def test_without_gemm_the_other_twins_stay(card, monkeypatch):
-    _fail(monkeypatch, "gemm")
+    monkeypatch.setattr(twins, "kernel_problem", lambda say, part=None: part and "It went wrong.")
     x = card.ones((2, 2), np.float32)
     with pytest.warns(UserWarning, match="CuPy's matrix products"):
         assert backend.choose(Linear, x, x, x[0]) is Linear
     assert backend.choose(LayerNorm, x, x[0], x[0]) is TWINS["LayerNorm"]
 
 
-def test_only_a_checked_head_size_reaches_the_tensor_cores(card):
+@pytest.fixture
+def on_trial(card):
+    """`card`, as the checking process has it."""
+    token = first_use.checking.set(True)
+    yield card
+    first_use.checking.reset(token)
+
+
+@pytest.mark.gpu
+def test_only_a_checked_head_size_reaches_the_tensor_cores(on_trial):
     with mixed_precision(Plan("fp16", (32,))):
         for d, allowed in ((32, True), (64, False)):
-            x = card.ones((1, 1, 1, d), np.float16)
+            x = on_trial.ones((1, 1, 1, d), np.float16)
             assert backend.choose(Attention, x, x, x, mask=Mask()).tensor_cores is allowed
 
 
@@ -119,15 +140,16 @@ _PARTS = [
 ]
 
 
-@pytest.mark.parametrize("card", [SLOW_PTX, GPU], indirect=True)
+@pytest.mark.gpu
 @pytest.mark.parametrize(("part", "plan"), _PARTS, ids=str)
-def test_sound_parts_pass(card, part, plan):
-    require(card, plan.precision)
+def test_sound_parts_pass(on_trial, part, plan):
+    require(on_trial, plan.precision)
     assert set(kernel_check.problems(part, plan)) == {None}
 
 
-def test_the_parts_together_launch_every_kernel(card, monkeypatch):
-    require(card, "bf16")
+@pytest.mark.gpu
+def test_the_parts_together_launch_every_kernel(on_trial, monkeypatch):
+    require(on_trial, "bf16")
     launched = set()
     monkeypatch.setattr(Kernel, "_launch", lambda kernel, *_: launched.add(kernel.name))
     with np.errstate(all="ignore"):  # the results are uninitialised
@@ -152,23 +174,29 @@ def _swapped_operands(patch):
     patch.setattr(TensorCoreAttention, "forward", lambda s, q, k, v, *a: forward(s, q, v, k, *a))
 
 
+def _swapped_gain(patch):
+    forward = TWINS["LayerNorm"].forward
+    patch.setattr(TWINS["LayerNorm"], "forward", lambda s, x, g, b, **o: forward(s, x, b, g, **o))
+
+
 def _transposed(patch):
     describe = gemm._describe
     patch.setattr(gemm, "_describe", lambda matrix: (0, describe(matrix)[1]))
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize(
     ("part", "plan", "sabotage", "complaint"),
     [
         ("gemm", Plan(), lambda patch: patch.setitem(gemm._TYPES, "f32", 2), "Linear: the output"),
         ("tensor_cores", Plan("fp16", (32,)), _swapped_operands, "Attention: the output"),
-        ("halves", Plan("fp16"), lambda p: p.setattr(norm, "from_rows", None), "not callable"),
+        ("halves", Plan("fp16"), _swapped_gain, "LayerNorm: the output"),
         ("graphs", Plan(graphs=True), _stale_inputs, "step 2"),
         ("graphs", Plan(graphs=True), _no_capture, "without CUDA graphs"),
         ("gemm", Plan(), _transposed, "cublasGemmEx failed"),
     ],
 )
-def test_each_check_can_fail(card, monkeypatch, capsys, part, plan, sabotage, complaint):
+def test_each_check_can_fail(on_trial, monkeypatch, capsys, part, plan, sabotage, complaint):
     monkeypatch.setattr(kernel_check, "Transformer", lambda config, rng: Bigram(vocab_size=21))
     sabotage(monkeypatch)
     try:
