@@ -1,3 +1,5 @@
+import os
+
 import mockcard
 import numpy as np
 import pytest
@@ -26,6 +28,13 @@ def _isolated(request, monkeypatch, cubin_cache):
     twins._twins.cache_clear()
     launch._load.cache_clear()
     gemm._cublas.cache_clear()
+
+
+@pytest.fixture
+def shared_cubins(_isolated, monkeypatch):
+    """Where the mock card has a home, use its cache, so that no kernel is compiled twice."""
+    if home := os.environ.get("MOCKCARD_HOME"):
+        monkeypatch.setenv("MINITRANSFORMER_CACHE", os.path.join(home, "cache", "minitransformer"))
 
 
 @pytest.fixture

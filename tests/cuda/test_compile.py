@@ -12,7 +12,7 @@ from minitransformer.cli import gpu
 from minitransformer.errors import UserError
 from tests.cuda.cards import SCALAR_KERNELS, needs_compiler
 
-pytestmark = needs_compiler
+pytestmark = [needs_compiler, pytest.mark.usefixtures("shared_cubins")]
 # Plain `pytest` builds the float32 kernels for sm_90, and `-m slow` all the rest.
 _BUILDS = [
     pytest.param(

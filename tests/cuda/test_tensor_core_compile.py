@@ -20,7 +20,7 @@ def _builds():
 
 @needs_compiler
 @pytest.mark.parametrize(("name", "arch"), list(_builds()))
-def test_kernel_assembles_cleanly(name, arch):
+def test_kernel_assembles_cleanly(shared_cubins, name, arch):
     kernel = KERNELS[name]
     binary = kernel.build(arch)
     assert (binary.float64_instructions, binary.local_bytes, binary.spill_bytes) == (0, 0, 0)

@@ -9,11 +9,11 @@ from email import message_from_bytes
 from pathlib import Path
 
 import cyclopts
-from minitransformer.files import cache_folder
 from packaging.utils import parse_wheel_filename
 
 from gpu_pack import packages
 from gpu_pack.packages import ROOT
+from minitransformer.files import cache_folder
 
 _PLATFORMS = ("manylinux_2_28", "manylinux_2_24", "manylinux2014", "manylinux2010")
 _CORPUS = [f"{s}.{side}" for s in ("train", "val", "test_2016_flickr") for side in ("en", "de")]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import ptxsim
+
 from mockcard import COUNT, streams
 from mockcard.device import MOST_SHARED, MOST_THREADS, NULL, USUAL_SHARED
 from mockcard.hooks import (

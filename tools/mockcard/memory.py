@@ -8,8 +8,8 @@ from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
-
 import ptxsim
+
 from mockcard import COUNT, streams
 from mockcard.device import EXCLUSIVE, MEMORY, NULL
 from mockcard.hooks import Error, Int, Pointer, Refusal, Size, mock, put_int, put_size, view

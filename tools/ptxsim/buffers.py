@@ -15,7 +15,7 @@ _registered: dict[int, Region] = {}
 
 
 def as_array(value: object) -> NDArray[Any] | None:
-    """A NumPy view of an array, or of an object whose `__cuda_array_interface__` points to host memory."""
+    """A view of an array, or of an object whose `__cuda_array_interface__` is in host memory."""
     if isinstance(value, np.ndarray):
         return np.asarray(value)
     interface = getattr(value, "__cuda_array_interface__", None)
@@ -45,8 +45,8 @@ def region(array: NDArray[Any]) -> Region:
     root = array
     while isinstance(root.base, np.ndarray):
         root = root.base
-    # NumPy aligns allocations to 16 bytes and a GPU to 256, so sectors are counted from the allocation's
-    # start, unless the caller has evidently aligned the array within it.
+    # NumPy aligns allocations to 16 bytes and a GPU to 256, so sectors are counted from the
+    # allocation's start, unless the caller has evidently aligned the array within it.
     origin = 0 if root.dtype != array.dtype and begin % 256 == 0 else root.ctypes.data
     return begin, end, origin - origin % 16, array.flags.writeable
 
@@ -61,7 +61,7 @@ def require_array(buffer: object) -> NDArray[Any]:
 
 
 def register_buffer(buffer: object) -> int:
-    """Let kernels reach `buffer` through raw addresses for as long as it lives. Returns its address."""
+    """Let kernels reach `buffer` by address for as long as it lives, and return that address."""
     array = require_array(buffer)
     if id(buffer) not in _registered:
         weakref.finalize(buffer, _registered.pop, id(buffer), None)

@@ -41,7 +41,7 @@ class BasicBlock:
 
 
 def _components(start: list[BasicBlock], inside: set[BasicBlock] | None) -> list[list[BasicBlock]]:
-    """Strongly connected components in topological order, each with its entry block first (Tarjan)."""
+    """Tarjan's strongly connected components in topological order, each entry block first."""
     number: dict[BasicBlock, int] = {}
     low: dict[BasicBlock, int] = {}  # holds only blocks still on the stack
     stack: list[BasicBlock] = []
@@ -95,7 +95,7 @@ def lay_out(entry: BasicBlock, anchor: Statement) -> list[BasicBlock]:
 
 
 def assign_slots(blocks: list[BasicBlock], n_slots: int) -> int:
-    """Number the registers from `n_slots` and return the total. Temporaries of one block share slots."""
+    """Number the registers from `n_slots`; return the total. A block's temporaries share slots."""
     home: dict[Register, BasicBlock | None] = {}
     last_use: dict[Register, Op] = {}
     for block in blocks:

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from .errors import Dim3, LaunchError
 from .options import DEFAULT_SHARED_LIMIT, Options
 from .program import Program
-from .storage import align_up
 
 Dims = int | Sequence[int]
 
@@ -18,7 +17,6 @@ _MAX_BLOCK = (1024, 1024, 64)
 _MAX_THREADS = 1024
 _MAX_OPT_IN_SHARED = 227 * 1024
 _MAX_FRAME = 512 * 1024
-_REGISTERS_PER_PARTITION = 16384  # a multiprocessor has four
 
 
 def dim3(dims: Dims) -> Dim3:
@@ -47,21 +45,14 @@ def check_launch(
         raise refuse(f"the kernel requires block {dim3(directives['reqntid'])}")
     if program.static_shared_bytes > DEFAULT_SHARED_LIMIT:
         raise refuse(
-            f"{program.static_shared_bytes} bytes of static shared memory exceed {DEFAULT_SHARED_LIMIT}"
+            f"{program.static_shared_bytes} bytes of static "
+            f"shared memory exceed {DEFAULT_SHARED_LIMIT}"
         )
     limit = min(options.max_shared_bytes, _MAX_OPT_IN_SHARED)
     if dynamic_bytes < 0 or program.shared.size + dynamic_bytes > limit:
         raise refuse(
-            f"{program.shared.size} static + {dynamic_bytes} dynamic shared bytes are not within 0 to {limit}"
+            f"{program.shared.size} static + {dynamic_bytes} "
+            f"dynamic shared bytes are not within 0 to {limit}"
         )
     if program.local.size > _MAX_FRAME:
         raise refuse(f"{program.local.size} bytes of local memory per thread exceed {_MAX_FRAME}")
-
-
-def check_registers(kernel: str, registers: int, block: Dim3) -> None:
-    """What the driver reports as 'too many resources requested for launch'."""
-    most = 4 * 32 * (_REGISTERS_PER_PARTITION // (32 * align_up(max(registers, 1), 8)))
-    if most < math.prod(block) <= _MAX_THREADS:
-        raise LaunchError(
-            f"kernel {kernel}, block {block}: {registers} registers per thread allow only {most} threads"
-        )

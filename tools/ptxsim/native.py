@@ -37,8 +37,14 @@ def digest(*parts: str) -> str:
 
 @functools.cache
 def _compiler() -> tuple[str, ...]:
-    flags = "-std=gnu11 -O3 -shared -fPIC -ffp-contract=off -frounding-math -fno-math-errno -fno-trapping-math"
-    flags += " -fwrapv -fno-strict-aliasing -fno-semantic-interposition -Werror=implicit-function-declaration"
+    flags = (
+        "-std=gnu11 -O3 -shared -fPIC -ffp-contract=off "
+        "-frounding-math -fno-math-errno -fno-trapping-math"
+    )
+    flags += (
+        " -fwrapv -fno-strict-aliasing -fno-semantic-interposition "
+        "-Werror=implicit-function-declaration"
+    )
     cpu = Path("/proc/cpuinfo")
     if cpu.exists() and {"avx2", "fma", "bmi1", "bmi2"} <= set(cpu.read_text().split()):
         flags += " -mavx2 -mfma -mbmi -mbmi2 -mpopcnt"
@@ -89,7 +95,7 @@ def _function(name: str, body: str) -> str:
 
 
 def handlers(bodies: set[str]) -> dict[str, int]:
-    """The address of each handler. They are cached one by one, so most new kernels compile nothing."""
+    """The address of each handler. Each is cached alone, so most new kernels compile nothing."""
     runtime()
     directory = cache_directory()
     names = {

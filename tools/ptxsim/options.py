@@ -1,4 +1,4 @@
-"""Switches accepted as keywords by `launch` and `patch_numba`."""
+"""Switches accepted as keywords by `launch`."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Flattens one kernel into the tables the runtime executes: calls inlined, names resolved to slots."""
+"""Flattens one kernel into the runtime's tables: calls inlined, names resolved to slots."""
 
 from __future__ import annotations
 

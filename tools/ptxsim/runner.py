@@ -112,7 +112,8 @@ def _set_params(program: Program, kernel: str, args: Sequence[object]) -> None:
             )
         except (TypeError, ValueError, OverflowError) as error:
             raise LaunchError(
-                f"kernel {kernel}: bad value for parameter {i} (.{param.type}, {param.size} bytes): {error}"
+                f"kernel {kernel}: bad value for parameter {i} (.{param.type}, "
+                f"{param.size} bytes): {error}"
             ) from None
 
 
@@ -169,7 +170,10 @@ def _failure(status: int, state: abi.Launch, program: Program, kernel: str) -> E
     x, y, _ = state.block
     linear = state.error_thread
     block, thread = dim3(list(state.error_block)), (linear % x, linear // x % y, linear // (x * y))
-    text = f"{state.message.decode(errors='replace')}\n  kernel {kernel}, block {block}, thread {thread}"
+    text = (
+        f"{state.message.decode(errors='replace')}\n  kernel {kernel}, "
+        f"block {block}, thread {thread}"
+    )
     text += f"\n  {program.describe(state.error_pc)}"
     if state.other_pc >= 0:
         text += f"\n  the other is at {program.describe(state.other_pc)}"

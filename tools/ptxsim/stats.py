@@ -38,12 +38,9 @@ class Stats:
     global_sectors: int = 0
     shared_requests: int = 0
     shared_replays: int = 0
-    worst_replays: Counter[str] = field(
-        default_factory=Counter
-    )  # PTX line -> bank-conflict replays
-    worst_sectors: Counter[str] = field(
-        default_factory=Counter
-    )  # PTX line -> sectors beyond its bytes
+    # By line of PTX: replays due to bank conflicts, and sectors beyond the bytes asked for.
+    worst_replays: Counter[str] = field(default_factory=Counter)
+    worst_sectors: Counter[str] = field(default_factory=Counter)
 
     @property
     def coalescing(self) -> float:
@@ -60,12 +57,16 @@ class Stats:
 
     def __str__(self) -> str:
         lines = [
-            f"{self.kernel or 'total'}: {self.instructions:,} instructions ({self.warp_instructions:,} warp-wide)",
+            f"{self.kernel or 'total'}: "
+            f"{self.instructions:,} instructions ({self.warp_instructions:,} warp-wide)",
             "  " + ", ".join(f"{name} {count:,}" for name, count in self.by_class.most_common()),
             f"  mma: {self.mma_flops:,} FLOPs",
-            f"  global: {self.global_loads:,} loads, {self.global_stores:,} stores, {self.global_atomics:,} atomics, "
-            f"{self.global_bytes:,} bytes in {self.global_sectors:,} sectors (coalescing {self.coalescing:.2f})",
-            f"  shared: {self.shared_loads:,} loads, {self.shared_stores:,} stores, {self.shared_atomics:,} atomics, "
+            f"  global: {self.global_loads:,} loads, "
+            f"{self.global_stores:,} stores, {self.global_atomics:,} atomics, "
+            f"{self.global_bytes:,} bytes in {self.global_sectors:,} "
+            f"sectors (coalescing {self.coalescing:.2f})",
+            f"  shared: {self.shared_loads:,} loads, "
+            f"{self.shared_stores:,} stores, {self.shared_atomics:,} atomics, "
             f"{self.shared_replays:,} replays in {self.shared_requests:,} requests",
             f"  local: {self.local_loads:,} loads, {self.local_stores:,} stores",
         ]

@@ -51,7 +51,7 @@ def aligned_bytes(size: int) -> NDArray[np.uint8]:
 
 
 class Segment:
-    """Shared memory or a thread's frame. Addresses carry the variable's number (see runtime/sim.h)."""
+    """Shared memory or a thread's frame. Addresses carry the variable's number (see sim.h)."""
 
     def __init__(self) -> None:
         self.extents: list[tuple[int, int]] = []

@@ -42,9 +42,15 @@ def _outcomes(form: Form, packed: str) -> tuple[str, str]:
         code = f"{c_integer(element)} a = {a}, b = {b}; u64 p = {test}, q = !p;"
     else:
         test, ftz = _FLOAT[form.need(*_FLOAT)], form.take("ftz")
-        code = f"__auto_type a = {read(a, element, ftz)}; __auto_type b = {read(b, element, ftz)}; u64 p = {test}, q = !p;"
+        code = (
+            f"__auto_type a = {read(a, element, ftz)}; "
+            f"__auto_type b = {read(b, element, ftz)}; u64 p = {test}, q = !p;"
+        )
         if element != packed:
-            code += f"a = {read(f'{a} >> 16', element, ftz)}; b = {read(f'{b} >> 16', element, ftz)}; q = {test};"
+            code += (
+                f"a = {read(f'{a} >> 16', element, ftz)}; "
+                f"b = {read(f'{b} >> 16', element, ftz)}; q = {test};"
+            )
     if combine:
         code += "".join(f"{name} {_COMBINE[combine]}= {extra[0][0]} & 1;" for name in "pq")
     return code, "int" if element in INTEGERS else category(element)

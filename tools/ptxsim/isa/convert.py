@@ -35,7 +35,10 @@ def _to_integer(form: Form) -> Semantics:
     whole = f"{_TO_INTEGRAL[form.need(*_TO_INTEGRAL)]}({read(a, source, form.take('ftz'))})"
     nan = f"1ull << {TYPE_BITS[to] - 1}" if 64 in (TYPE_BITS[to], TYPE_BITS[source]) else "0"
     t = c_integer(to)
-    value = f"x != x ? ({t})({nan}) : x <= {low} ? ({t}){low} : x >= (double){high} ? ({t}){high} : ({t})x"
+    value = (
+        f"x != x ? ({t})({nan}) : x <= {low} ? ({t}){low} : "
+        f"x >= (double){high} ? ({t}){high} : ({t})x"
+    )
     return lanewise(f"double x = {whole}; {d} = {value};", "convert")
 
 
@@ -64,7 +67,10 @@ def _to_float(form: Form) -> Semantics:
             return flushed(f"from_{to}({value})", to, ftz)
         exponent, fraction, position, largest = _NARROW[to]
         mode = "RN" if rounding in ("", *_TO_INTEGRAL) else rounding.upper()
-        return f"narrow({f'limit({value}, {largest})' if finite else value}, {exponent}, {fraction}, {mode}) << {position}"
+        return (
+            f"narrow({f'limit({value}, {largest})' if finite else value}, "
+            f"{exponent}, {fraction}, {mode}) << {position}"
+        )
 
     bits = (
         convert(operands[0])

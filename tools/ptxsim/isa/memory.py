@@ -32,7 +32,7 @@ _FLOAT_ATOMICS = {"add": "(double){} + {}", "min": "minimum({}, {})", "max": "ma
 def request(
     space: str, size: int, mode: str, address: str, stage: str = "", **fields: object
 ) -> str:
-    """C that checks a `Request q`; `stage` runs per lane beforehand to fill `q.data` for a store."""
+    """C that checks a `Request q`; `stage` runs per lane first, to fill `q.data` for a store."""
     fields = {
         "mask": "mask",
         "space": space,
@@ -116,7 +116,10 @@ def _atomic(form: Form) -> Semantics:
     address, values, *swap = operands[returns:]
     require(len(values) == length and (not returns or len(operands[0]) == length))
     t, update = c_integer(element), _atomic_update(form, element, space)
-    body = f"{t} *cell = ({t} *)q.host[l], given[] = {{{', '.join(values)}}}, c = {swap[0][0] if swap else 0};"
+    body = (
+        f"{t} *cell = ({t} *)q.host[l], given[] = {{{', '.join(values)}}}, "
+        f"c = {swap[0][0] if swap else 0};"
+    )
     for i in range(length):
         keep = f"{operands[0][i]} = old;" if returns else ""
         body += f"{{ {t} old = cell[{i}], b = given[{i}]; cell[{i}] = {update}; {keep} }}"
@@ -174,7 +177,8 @@ def _copy_async(form: Form) -> Semantics:
             given = f"{given} ? 0 : {size}"
         code = (
             f"u64 to[32], from[32]; u32 size = 0, given[32];"
-            f"EACH(l, mask) {{ to[l] = {to}; from[l] = {source}; size = {size}; given[l] = {given}; }}"
+            f"EACH(l, mask) {{ to[l] = {to}; from[l] = {source}; "
+            f"size = {size}; given[l] = {given}; }}"
             f"if (size != 16{' && size != 8 && size != 4' if action == 'ca' else ''})"
             'ptxsim_fail(w, __builtin_ctz(mask), E_ALIGN, "invalid cp.async size %u", size);'
             "ptxsim_copy_async(w, mask, to, from, size, given);"

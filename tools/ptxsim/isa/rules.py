@@ -106,7 +106,7 @@ def lanewise(statements: str, category: str) -> Semantics:
 
 
 def c_integer(element: str) -> str:
-    """The C type that holds a PTX type's bits. Signed values sit sign-extended in their 64-bit slot."""
+    """The C type for a PTX type's bits. Signed values are sign-extended in their 64-bit slot."""
     return f"{'s' if element[0] == 's' else 'u'}{max(TYPE_BITS[element], 8)}"
 
 
@@ -131,9 +131,9 @@ def register_instruction(
 ) -> None:
     """Define `opcode` (with all its modifiers) for kernels not yet launched.
 
-    `code` is C in which `$n` is the 64-bit slot of the n-th operand, counting vector elements one by
-    one, in lane `l`. It runs once per active lane; with `collective` it runs once, when all 32 lanes
-    have arrived, and loops over `l` itself. The functions in runtime/numeric.h are available.
+    `code` is C in which `$n` is the 64-bit slot of the n-th operand, counting vector elements one
+    by one, in lane `l`. It runs once per active lane; with `collective` it runs once, when all 32
+    lanes have arrived, and loops over `l` itself. The functions in runtime/numeric.h are available.
     """
     if category not in CATEGORIES:
         raise ValueError(f"category must be one of {CATEGORIES}")

@@ -46,16 +46,22 @@ def _matrix_access(form: Form) -> Semantics:
     rows, code = f"{(1 << 8 * count) - 1}u", "u32 tile[32];"
     if space == "GENERIC":
         code += f"""EACH(l, {rows}) if (!IN_WINDOW({address}, SHARED_WINDOW))
-            ptxsim_fail(w, l, E_BOUNDS, "generic matrix address does not point to shared memory");"""
+            ptxsim_fail(w, l, E_BOUNDS, "generic matrix address is not in shared memory");"""
     if is_load:
         code += request(space, 16, "LOAD", address, mask=rows, matrix=1)
         for i, register in enumerate(registers):
-            code += f"for (u32 row = 0; row < 8; row++) memcpy(tile + 4 * row, q.host[{8 * i} + row], 16);"
+            code += (
+                f"for (u32 row = 0; row < 8; "
+                f"row++) memcpy(tile + 4 * row, q.host[{8 * i} + row], 16);"
+            )
             code += f"{transpose} for (u32 l = 0; l < 32; l++) {register} = tile[l];"
     else:
         code += "u8 staged[32][16] = {0};"
         for i, register in enumerate(registers):
-            code += f"for (u32 l = 0; l < 32; l++) tile[l] = {register}; {transpose} memcpy(staged[{8 * i}], tile, 128);"
+            code += (
+                f"for (u32 l = 0; l < 32; l++) tile[l] = {register}; "
+                f"{transpose} memcpy(staged[{8 * i}], tile, 128);"
+            )
         code += request(
             space, 16, "STORE", address, "memcpy(q.data[l], staged[l], 16);", mask=rows, matrix=1
         )
@@ -69,5 +75,8 @@ def _transpose(form: Form) -> Semantics:
     form.need("trans")
     form.type(("b16",))
     d, a = form.scalars(2)
-    code = f"u32 tile[32]; EACH(l, FULL) tile[l] = {a}; ptxsim_transpose(tile); EACH(l, FULL) {d} = tile[l];"
+    code = (
+        f"u32 tile[32]; EACH(l, FULL) tile[l] = {a}; "
+        f"ptxsim_transpose(tile); EACH(l, FULL) {d} = tile[l];"
+    )
     return Semantics(code, "warp", Kind.ALIGNED)

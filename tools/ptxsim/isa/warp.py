@@ -43,7 +43,10 @@ def _block_barrier(form: Form) -> Semantics:
         predicate, result = f"{operands.pop()} & 1", f"&{operands.pop(0)}"
     require(len(operands) in (1, 2))
     number, count = (*operands, "0")[:2]
-    code = f"EACH(l, mask) ptxsim_arrive(w, l, {number}, {count}, {action.upper()}, {aligned:d}, {predicate}, {result});"
+    code = (
+        f"EACH(l, mask) ptxsim_arrive(w, l, {number}, {count}, "
+        f"{action.upper()}, {aligned:d}, {predicate}, {result});"
+    )
     return Semantics(code, "control", Kind.BARRIER, writes_first_operand=False)
 
 
@@ -85,11 +88,13 @@ def _shuffle(form: Form) -> Semantics:
         u32 value[32];
         EACH(l, mask) value[l] = {a};
         EACH(l, mask) {{
-            s32 b = {b} & 31, segment = {c} >> 8 & 31, first = l & segment, last = first | ({c} & 31 & ~segment);
+            s32 b = {b} & 31, segment = {c} >> 8 & 31;
+            s32 first = l & segment, last = first | ({c} & 31 & ~segment);
             s32 j = {source}, valid = {valid};
             if (!valid) j = l;
             if (!(mask >> j & 1) && !w->block->launch->allow_exited_threads)
-                ptxsim_fail(w, l, E_COLLECTIVE, "shuffle reads lane %d, which is not in member mask 0x%08x", j, mask);
+                ptxsim_fail(w, l, E_COLLECTIVE,
+                            "shuffle reads lane %d, which is not in member mask 0x%08x", j, mask);
             {d} = mask >> j & 1 ? value[j] : FULL;
             {"".join(f"{p} = valid;" for p in in_range)}
         }}""")
@@ -111,7 +116,8 @@ def _reduce(form: Form) -> Semantics:
     d, a, _ = form.scalars(3)
     t, step = c_integer(form.type(("s32", "u32", "b32"))), _REDUCTIONS[form.need(*_REDUCTIONS)]
     return _masked(
-        f"{t} x = 0, n = 0; EACH(l, mask) {{ {t} v = {a}; x = n++ ? {step} : v; }} EACH(l, mask) {d} = x;"
+        f"{t} x = 0, n = 0; EACH(l, mask) {{ {t} v = {a}; "
+        f"x = n++ ? {step} : v; }} EACH(l, mask) {d} = x;"
     )
 
 
