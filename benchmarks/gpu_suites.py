@@ -29,7 +29,7 @@ class Suite(NamedTuple):
 
 
 def gpu_suites(dry: bool) -> list[Suite]:
-    workers = min(max(usable_cores() - 4, 2), 12)  # the trials need cores to get ready
+    workers = 1 if dry else min(max(usable_cores() - 4, 2), 12)  # the trials need cores too
     command = [*PYTEST, f"-n{workers}", f"--maxprocesses={workers}"]
     command += ["--continue-on-collection-errors"]
     if dry:

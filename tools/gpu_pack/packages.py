@@ -44,7 +44,8 @@ PACKED: dict[str, str | None] = {
     "rich-rst": None,  # for cyclopts
     "greenlet": None,
     "platformdirs": None,
-    # These must agree with one another, so whatever the machine has of them is not relied on.
+    # These must agree with one another, so the machine's own versions are not relied on. It must
+    # have some numba-cuda, though: Python runs its start-up hook only from site-packages.
     "numba-cuda": "0.30.4",
     "cuda-core": None,
     "cuda-bindings": "13.5.1",
