@@ -38,13 +38,9 @@ def shared_cubins(_isolated, monkeypatch):
 
 
 @pytest.fixture
-def card(request, monkeypatch):
+def card(request):
     """`cupy`, for a test marked `gpu`. A kernel that goes wrong fails the test that launched it."""
-    kind = getattr(request, "param", "gpu" if _needs_card(request) else "emulator")
-    if kind != "gpu":
-        cards.skip_checks(monkeypatch)
-        yield cards.plug_in(monkeypatch, kind)
-        return
+    assert _needs_card(request), "A test that takes `card` must be marked `gpu`."
     cupy, warnings = cards.open_card(), mockcard.COUNT["WARNING"]
     yield cupy
     try:

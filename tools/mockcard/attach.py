@@ -1,12 +1,15 @@
 """Putting the mocks in place, in this process's memory. No installed file is changed.
 
 The driver and cuBLAS are libraries of our own, from `build.py`. The CUDA runtime, CUB and Thrust
-are linked into CuPy's modules, so their functions are found by offset as each module loads.
+are linked into CuPy's modules, so their functions are found by offset as each module loads. From
+14.3, CuPy reaches the runtime and the driver through cuda-bindings, which lists its functions.
 """
 
 import atexit
 import ctypes
+import importlib
 import json
+from ctypes import c_char_p, c_void_p, py_object
 
 from mockcard import algorithms, cublas, device, kernels, memory, streams  # noqa: F401
 from mockcard.hooks import LIBRARIES, MOCKS, address_of, blas, driver, native, redirect
@@ -36,6 +39,18 @@ def attach(module: str, path: str) -> None:
     # CUB and Thrust have their own copies of the runtime, which their mocks never reach.
     prefix = "cuda" if module == "runtime" else "_Z"
     _install({name: base + at for name, at in offsets.items() if name.startswith(prefix)})
+    if module == "runtime" and "cudaMalloc" not in offsets:
+        _install(_exports("cuda.bindings.cyruntime") | _exports("cuda.bindings.cydriver"))
+
+
+def _exports(module: str) -> dict[str, int]:
+    """The addresses of the C functions that a Cython module offers to others."""
+    name_of = ctypes.PYFUNCTYPE(c_char_p, py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+    unwrap = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    capsules = importlib.import_module(module).__pyx_capi__
+    return {name: unwrap(capsule, name_of(capsule)) for name, capsule in capsules.items()}
 
 
 @atexit.register

@@ -26,6 +26,10 @@ EXTENSIONS = {
 DRIVER = """cuCtxGetCurrent cuCtxGetDevice cuCtxSetCurrent cuFuncGetAttribute cuFuncSetAttribute
     cuGetErrorName cuGetErrorString cuLaunchKernel cuModuleGetFunction cuModuleLoad cuModuleLoadData
     cuModuleUnload cuStreamGetCtx"""
+CUBLAS = """cublasCreate_v2 cublasDestroy_v2 cublasDgemmBatched cublasDgemm_v2 cublasGemmEx
+    cublasGemmStridedBatchedEx cublasGetMathMode cublasGetPointerMode_v2 cublasGetVersion_v2
+    cublasSetMathMode cublasSetPointerMode_v2 cublasSetStream_v2 cublasSetWorkspace_v2
+    cublasSgemmBatched cublasSgemmEx cublasSgemm_v2"""
 
 
 def _output(*command: str | Path, source: str = "") -> str:
@@ -54,10 +58,7 @@ def _symbols(extension: Path) -> dict[str, int]:
     return {name: int(offset, 16) for offset, name in found if wanted.match(name)}
 
 
-def build(site: Path, folder: Path) -> None:
-    (cublas,) = site.glob("cupy_backends/cuda/libs/cublas.*.so")
-    imports = re.findall(r"(cublas\w+)@+libcublas\.so\.(\d+)", _output("nm", "-D", "-u", cublas))
-    major = imports[0][1]
+def build(site: Path, major: str, folder: Path) -> None:
     headers = site / "nvidia" / ("cuda_runtime" if major == "12" else f"cu{major}") / "include"
     if not (headers / "driver_types.h").exists():
         sys.exit(f'mockcard: the CUDA headers are missing. Run `pip install ".[cuda{major}]"`.')
@@ -73,7 +74,8 @@ def build(site: Path, folder: Path) -> None:
 
     versions = folder / "versions"
     versions.write_text(f"libcublas.so.{major} {{ global: *; }};")
-    names = {name for name, _ in imports} | {"cublasSetWorkspace_v2"}
+    (cublas,) = site.glob("cupy_backends/cuda/libs/cublas.*.so")
+    names = {*CUBLAS.split(), *re.findall(r"(cublas\w+)@", _output("nm", "-D", "-u", cublas))}
     _library(folder / f"libcublas.so.{major}", _shells(names), f"-Wl,--version-script={versions}")
     _library(folder / f"libcublasLt.so.{major}", "")
 
@@ -91,6 +93,8 @@ def main(home: Path) -> Path:
         sys.exit("mockcard: it needs gcc and nm.")
     site = Path(cupy.origin).parents[1]
     wheels = sorted(path.name for path in site.glob("cupy*.dist-info"))
+    if not (cuda := re.fullmatch(r"cupy_cuda(12|13)x-14\.\S+", " ".join(wheels))):
+        sys.exit(f"mockcard: it needs one wheel of CuPy 14, for CUDA 12 or 13, not {wheels}.")
     key = repr((wheels, sys.version, [(HERE / f).read_text() for f in ("build.py", "native.c")]))
     folder = home / f"lib-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
 
@@ -100,7 +104,7 @@ def main(home: Path) -> Path:
         if not folder.exists():
             with tempfile.TemporaryDirectory(dir=home) as scratch:
                 (unfinished := Path(scratch, "lib")).mkdir()
-                build(site, unfinished)
+                build(site, cuda[1], unfinished)
                 unfinished.rename(folder)
     return folder
 

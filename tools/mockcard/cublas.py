@@ -7,7 +7,18 @@ import numpy as np
 
 from mockcard import streams
 from mockcard.device import CAPABILITY
-from mockcard.hooks import Int, Long, Pointer, Refusal, Size, mock, native, new_handle, view
+from mockcard.hooks import (
+    Int,
+    Long,
+    Pointer,
+    Refusal,
+    Size,
+    mock,
+    native,
+    new_handle,
+    put_int,
+    view,
+)
 from mockcard.memory import is_on_card, on_card
 
 # The numbers are those of cublas_api.h and library_types.h.
@@ -91,7 +102,12 @@ def _set_math_mode(handle: Pointer, mode: Int) -> int:
 
 @mock("cublasGetMathMode", "cublasGetPointerMode_v2")
 def _get_mode(handle: Pointer, out: Pointer) -> None:
-    view(out, 1, "i4")[0] = 0
+    put_int(out, 0)
+
+
+@mock("cublasGetVersion_v2")
+def _version(handle: Pointer, out: Pointer) -> None:
+    put_int(out, 130000)
 
 
 def _multiply(
