@@ -27,6 +27,7 @@ from minitransformer.tasks import kernel_check
 from minitransformer.tasks.following import follow
 from tests.corpus import MICRO
 from tests.cuda import toys
+from tests.cuda.cards import needs_mock
 from tests.cuda.machines import CRASH, MISMATCH, Machine, Uploaded
 
 _run_check = first_use._run_check
@@ -233,7 +234,7 @@ def test_the_holder_of_an_exclusive_card_runs_the_check_itself(
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif("MOCKCARD" not in os.environ, reason="needs tools/mockcard")
+@needs_mock
 def test_an_exclusive_card_keeps_its_kernels(card, no_results):
     code = """
 import mockcard

@@ -179,9 +179,10 @@ def _swapped_gain(patch):
     patch.setattr(TWINS["LayerNorm"], "forward", lambda s, x, g, b, **o: forward(s, x, b, g, **o))
 
 
-def _transposed(patch):
+def _no_width(patch):
+    """cuBLAS refuses this outright. A wrong layout that it took could spoil the card for all."""
     describe = gemm._describe
-    patch.setattr(gemm, "_describe", lambda matrix: (0, describe(matrix)[1]))
+    patch.setattr(gemm, "_describe", lambda matrix: (0, (*describe(matrix)[1][:2], 0)))
 
 
 @pytest.mark.gpu
@@ -193,7 +194,7 @@ def _transposed(patch):
         ("halves", Plan("fp16"), _swapped_gain, "LayerNorm: the output"),
         ("graphs", Plan(graphs=True), _stale_inputs, "step 2"),
         ("graphs", Plan(graphs=True), _no_capture, "without CUDA graphs"),
-        ("gemm", Plan(), _transposed, "cublasGemmEx failed"),
+        ("gemm", Plan(), _no_width, "cublasGemmEx failed"),
     ],
 )
 def test_each_check_can_fail(on_trial, monkeypatch, capsys, part, plan, sabotage, complaint):
