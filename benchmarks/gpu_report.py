@@ -21,7 +21,7 @@ class _Row(NamedTuple):
 def _rows(dry: bool) -> list[_Row]:
     return [
         *(_Row(f"step, {preset}", "PyTorch eager", _STEP_GOALS[preset]) for preset in PRESETS),
-        *(_Row(f"step, {preset}", "torch.compile with graphs") for preset in PRESETS),
+        *(_Row(f"step, {preset}", "torch.compile with graphs", 1.0) for preset in PRESETS),
         *(_Row(name, "the CPU") for name in TRANSLATIONS),
         *(
             _Row(name, "PyTorch", 1.0 if s[1] < 512 else 0.8)

@@ -1,10 +1,13 @@
 """The part of `Tensor` that only looks at its values, and so has no gradient."""
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from minitransformer.backend import Array, to_host
+from minitransformer.backend.like_numpy import beside
 
 __all__ = ["ArrayLike"]
 
@@ -59,23 +62,24 @@ class ArrayLike:
     # A comparison gives a plain array of booleans, ready to be a mask.
 
     def __eq__(self, other: Any) -> Array:
-        return self.data == _values(other)
+        return _compare(operator.eq, self.data, other)
 
     def __ne__(self, other: Any) -> Array:
-        return self.data != _values(other)
+        return _compare(operator.ne, self.data, other)
 
     def __lt__(self, other: Any) -> Array:
-        return self.data < _values(other)
+        return _compare(operator.lt, self.data, other)
 
     def __le__(self, other: Any) -> Array:
-        return self.data <= _values(other)
+        return _compare(operator.le, self.data, other)
 
     def __gt__(self, other: Any) -> Array:
-        return self.data > _values(other)
+        return _compare(operator.gt, self.data, other)
 
     def __ge__(self, other: Any) -> Array:
-        return self.data >= _values(other)
+        return _compare(operator.ge, self.data, other)
 
 
-def _values(x: Any) -> Any:
-    return x.data if isinstance(x, ArrayLike) else x
+def _compare(relation: Callable[[Any, Any], Array], a: Array, b: Any) -> Array:
+    b = b.data if isinstance(b, ArrayLike) else b
+    return relation(beside(a, b), beside(b, a))

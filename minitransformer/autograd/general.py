@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, TypeAlias
 
-from minitransformer.backend import Array, array_module
+from minitransformer.backend import Array, array_module, device_of, to_device
+from minitransformer.backend.like_numpy import check_index
 
 __all__ = [
     "Add",
@@ -19,6 +20,7 @@ __all__ = [
     "Log",
     "MatMul",
     "Max",
+    "Move",
     "Multiply",
     "Power",
     "Reshape",
@@ -216,6 +218,7 @@ class Index:
     """y = x[index]. Each gradient goes back to where its value came from; the rest get zero."""
 
     def forward(self, x: Array, *, index: Any) -> Array:
+        check_index(x, index)
         self.saved = x.shape, index
         return x[index]
 
@@ -225,6 +228,17 @@ class Index:
         dx = xp.zeros(shape, dy.dtype)
         xp.add.at(dx, index, dy)  # dx[index] += dy would count an entry picked twice only once
         return dx
+
+
+class Move:
+    """The same values on another device, so the gradient just travels back."""
+
+    def forward(self, x: Array, *, device: str) -> Array:
+        self.home = device_of(x)
+        return to_device(x, device)
+
+    def backward(self, dy: Array) -> Array:
+        return to_device(dy, self.home)
 
 
 class Concatenate:

@@ -14,8 +14,9 @@ from minitransformer.autograd.engine import Node, leaf_gradients
 from minitransformer.autograd.general import Axes
 from minitransformer.autograd.modes import recording
 from minitransformer.backend import Array
+from minitransformer.backend.like_numpy import beside
 
-__all__ = ["Function", "Tensor", "concatenate"]
+__all__ = ["Function", "Tensor", "concatenate", "run_forward"]
 
 
 class Function:
@@ -38,11 +39,7 @@ class Function:
 
 def _apply(plain: type, /, *inputs: Any, **options: Any) -> Tensor:
     """Run an op forward and, if any input wants a gradient, record it in the graph."""
-    arrays = [x.data if isinstance(x, Tensor) else x for x in inputs]
-    sources = [(x._node or x) if _wants_grad(x) else None for x in inputs]
-    op = backend.choose(plain, *arrays, **options)()  # a fresh object, to hold this use's values
-    op.needs_grad = recording.get() and any(source is not None for source in sources)
-    y = op.forward(*arrays, **options)
+    y, op, sources = run_forward(plain, inputs, options)
     if isinstance(y, tuple):
         raise TypeError(f"{plain.__name__}.forward must return one array, not {len(y)}.")
     output = Tensor(y)
@@ -50,6 +47,34 @@ def _apply(plain: type, /, *inputs: Any, **options: Any) -> Tensor:
         output.requires_grad = True
         output._node = Node(op, sources, output.shape)
     return output
+
+
+def run_forward(
+    plain: type, inputs: Sequence[Any], options: dict[str, Any]
+) -> tuple[Any, Any, list[Any]]:
+    """The op's result, the op with what it saved, and where each input's gradient should go."""
+    arrays = [x.data if isinstance(x, Tensor) else x for x in inputs]
+    sources = [(x._node or x) if _wants_grad(x) else None for x in inputs]
+    op = backend.choose(plain, *arrays, **options)()  # a fresh object, to hold this use's values
+    op.needs_grad = recording.get() and any(source is not None for source in sources)
+    return op.forward(*arrays, **options), op, sources
+
+
+def _combine(op: type, /, *operands: Any, **options: Any) -> Tensor:
+    """`_apply`, for operands that may be on different devices. They then meet on the GPU."""
+    if any(backend.device_of(_array(x)) == "cuda" for x in operands):
+        operands = tuple(map(_on_gpu, operands))
+    return _apply(op, *operands, **options)
+
+
+def _on_gpu(x: Any) -> Any:
+    if isinstance(x, float) or backend.device_of(_array(x)) == "cuda":
+        return x
+    return (x if isinstance(x, Tensor) else Tensor(x))._moved("cuda")
+
+
+def _array(x: Any) -> Any:
+    return x.data if isinstance(x, Tensor) else x
 
 
 def _wants_grad(x: object) -> bool:
@@ -96,6 +121,9 @@ class Tensor(ArrayLike):
         """The same values, cut off from the graph."""
         return Tensor(self.data)
 
+    def _moved(self, device: str) -> Tensor:
+        return _apply(general.Move, self, device=device)
+
     def _operand(self, other: Any) -> Any:
         """Bring a constant to our device and precision, or it could turn float32 into float64."""
         if isinstance(other, Tensor):
@@ -103,31 +131,32 @@ class Tensor(ArrayLike):
         if isinstance(other, int | float | np.integer | np.floating):
             return float(other)
         dtype = backend.plain_dtype(self.dtype)
-        return backend.array_module(self.data).asarray(other, dtype if dtype.kind == "f" else None)
+        xp = backend.array_module(other if backend.device_of(other) == "cuda" else self.data)
+        return xp.asarray(other, dtype if dtype.kind == "f" else None)
 
     def __add__(self, other: Any) -> Tensor:
-        return _apply(general.Add, self, self._operand(other))
+        return _combine(general.Add, self, self._operand(other))
 
     def __sub__(self, other: Any) -> Tensor:
-        return _apply(general.Subtract, self, self._operand(other))
+        return _combine(general.Subtract, self, self._operand(other))
 
     def __rsub__(self, other: Any) -> Tensor:
-        return _apply(general.Subtract, self._operand(other), self)
+        return _combine(general.Subtract, self._operand(other), self)
 
     def __mul__(self, other: Any) -> Tensor:
-        return _apply(general.Multiply, self, self._operand(other))
+        return _combine(general.Multiply, self, self._operand(other))
 
     def __truediv__(self, other: Any) -> Tensor:
-        return _apply(general.Divide, self, self._operand(other))
+        return _combine(general.Divide, self, self._operand(other))
 
     def __rtruediv__(self, other: Any) -> Tensor:
-        return _apply(general.Divide, self._operand(other), self)
+        return _combine(general.Divide, self._operand(other), self)
 
     def __matmul__(self, other: Any) -> Tensor:
-        return _apply(general.MatMul, self, self._operand(other))
+        return _combine(general.MatMul, self, self._operand(other))
 
     def __rmatmul__(self, other: Any) -> Tensor:
-        return _apply(general.MatMul, self._operand(other), self)
+        return _combine(general.MatMul, self._operand(other), self)
 
     def __iadd__(self, other: Any) -> Tensor:
         """`x += y` makes a new tensor. For a parameter that would silently train nothing."""
@@ -135,7 +164,7 @@ class Tensor(ArrayLike):
             return self + other
         if recording.get():
             raise RuntimeError("To update a parameter, write `p.data -= ...` or use no_grad().")
-        self.data += other.data if isinstance(other, Tensor) else other
+        self.data += beside(_array(other), self.data)
         return self
 
     def __isub__(self, other: Any) -> Tensor:
@@ -156,7 +185,7 @@ class Tensor(ArrayLike):
         return self * backend.array_module(self.data).sign(self.data)
 
     def __getitem__(self, index: Any) -> Tensor:
-        index = index.data if isinstance(index, Tensor) else index
+        index = tuple(map(_array, index)) if isinstance(index, tuple) else _array(index)
         return _apply(general.Index, self, index=index)
 
     def exp(self) -> Tensor:
@@ -200,7 +229,7 @@ class Tensor(ArrayLike):
 
 def concatenate(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     """Join tensors along an axis that they already have."""
-    return _apply(general.Concatenate, *tensors, axis=axis)
+    return _combine(general.Concatenate, *tensors, axis=axis)
 
 
 def _unpack(numbers: tuple[Any, ...]) -> tuple[int, ...]:

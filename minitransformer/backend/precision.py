@@ -74,11 +74,15 @@ def converting(op: type, is_twin: bool) -> type:
     class Converting(op):
         def forward(self, *inputs: Any, **options: Any) -> Array:
             y = super().forward(*map(_narrowed if is_twin else _widened, inputs), **options)
-            self._output_dtype = y.dtype if is_twin else None
+            self._output_dtype = (y[0] if isinstance(y, tuple) else y).dtype if is_twin else None
             return y
 
-        def backward(self, dy: Array) -> Any:
-            return super().backward(_cast(dy, self._output_dtype) if is_twin else _widened(dy))
+        def backward(self, dy: Any) -> Any:
+            several = isinstance(dy, tuple)
+            return super().backward(tuple(map(self._ready, dy)) if several else self._ready(dy))
+
+        def _ready(self, dy: Array | None) -> Array | None:
+            return _cast(dy, self._output_dtype) if is_twin and dy is not None else _widened(dy)
 
     Converting.__name__ = op.__name__
     return Converting

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from minitransformer.config import Device, Kernels
+from minitransformer.config import Device, Kernels, Precision
 from minitransformer.errors import UserError
 
 __all__ = [
@@ -77,6 +77,7 @@ def translate(
     n_best: int | None = None,
     to: str | None = None,
     encoding: str | None = None,
+    precision: Precision = "auto",
     search: Search = _USUAL,
 ) -> None:
     """Translate a file or standard input: one line out for each line in.
@@ -95,12 +96,14 @@ def translate(
         For T5, the language to write: de (the default), fr or ro.
     encoding
         The input's encoding, if not UTF-8 or UTF-16.
+    precision
+        On a GPU, auto takes 16 bits, unless the run was trained with --precision float32.
     """
     from minitransformer.tasks.translator import Translator
 
     count, number = 1 if n_best is None else n_best, 0
     with answer_lines(run, input, output, encoding) as (chunks, write):
-        translator = search.load(Translator, run, count, to=to)
+        translator = search.load(Translator, run, count, to=to, precision=precision)
         for chunk in chunks:
             lists = translator.n_best(chunk, count, search.beam, search.alpha, search.batch_size)
             write(
@@ -150,6 +153,7 @@ def evaluate(
     header: Annotated[bool | None, Parameter(negative="--no-header")] = None,
     delimiter: str | None = None,
     encoding: str | None = None,
+    precision: Precision = "auto",
     search: Search = _USUAL,
 ) -> None:
     """Translate a test set and report BLEU and chrF, with sacrebleu's signatures.
@@ -176,6 +180,8 @@ def evaluate(
         What separates a table's columns; detected if unset.
     encoding
         The files' encoding, if not UTF-8 or UTF-16.
+    precision
+        On a GPU, auto takes 16 bits, unless the run was trained with --precision float32.
     """
     from minitransformer.data.corpus import read_corpus
     from minitransformer.progress import Progress
@@ -193,7 +199,7 @@ def evaluate(
         Progress().say(note)
     sources, references = ([pair[side] for pair in corpus.pairs] for side in (0, 1))
     how = search.beam, search.alpha, search.batch_size
-    scores = search.load(Translator, run, to=to).evaluate(
+    scores = search.load(Translator, run, to=to, precision=precision).evaluate(
         sources, references, *how, tokenize=tokenize, lowercase=lowercase
     )
     if json:

@@ -17,8 +17,8 @@ __all__ = ["T5"]
 class _Unscaled(nn.MultiHeadAttention):
     """T5 does not divide scores by sqrt(d_k). The op does, so the queries make up for it."""
 
-    def _queries(self, x: Tensor, start: int) -> Tensor:
-        return super()._queries(x, start) * self.d_k**0.5
+    def _queries(self, q: Tensor, start: int) -> Tensor:
+        return q * self.d_k**0.5
 
 
 class _UnscaledBuckets(_Unscaled, nn.BucketAttention):

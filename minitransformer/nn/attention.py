@@ -12,7 +12,8 @@ from minitransformer import backend, ops
 from minitransformer.autograd import Tensor, no_grad
 from minitransformer.autograd.modes import switched
 from minitransformer.nn.cache import KVCache
-from minitransformer.nn.layers import Linear
+from minitransformer.nn.cursor import Start
+from minitransformer.nn.layers import Linear, project
 from minitransformer.nn.module import Module
 
 __all__ = ["MultiHeadAttention", "record_attention"]
@@ -52,31 +53,51 @@ class MultiHeadAttention(Module):
     ) -> Tensor:
         if x.ndim != 3:
             raise ValueError(f"Attention takes (batch, time, d_model), not {x.shape}.")
-        source, mask = x if memory is None else memory, ops.Mask() if mask is None else mask
+        mask = ops.Mask() if mask is None else mask
         if not isinstance(mask, ops.Mask):
             raise TypeError(
                 f"mask must be an ops.Mask(k_lengths=..., causal=...), not {type(mask)}."
             )
-        q = self._queries(x, mask.offset)  # (B, T, H, d_k)
         if cache is None:
-            k, v = self._keys_and_values(source, 0)  # (B, S, H, d_k), (B, S, H, d_v)
+            q, k, v = self._project(x, memory, mask.offset, 0)
             extras = self._extras(q, k.shape[1], mask)
             y = ops.attention(q, k, v, mask, **extras)  # (B, T, H, d_v)
             _note_weights(self, q, k, mask, extras)
         else:
-            past = cache._past(self)
-            if memory is None or not past.length:  # the target grows, but the memory does not
-                past.add(*self._keys_and_values(source, past.length))
-            y = past.attend(q, mask, **self._extras(q, past.length, mask))
+            y = self._attend_with_cache(x, memory, mask, cache)
         return self.output(y.reshape(*x.shape[:2], -1))  # (B, T, D)
+
+    def _project(
+        self, x: Tensor, memory: Tensor | None, q_start: Start, k_start: Start
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        if memory is None:
+            q, k, v = project(x, self.query, self.key, self.value)
+        else:
+            q, k, v = self.query(x), *project(memory, self.key, self.value)
+        return (
+            self._queries(_split(q, self.heads), q_start),  # (B, T, H, d_k)
+            self._keys(_split(k, self.kv_heads), k_start),  # (B, S, H, d_k)
+            _split(v, self.kv_heads),  # (B, S, H, d_v)
+        )
+
+    def _attend_with_cache(
+        self, x: Tensor, memory: Tensor | None, mask: ops.Mask, cache: KVCache
+    ) -> Tensor:
+        past = cache._past(self, grows=memory is None)
+        if memory is None or not past.length:  # the target grows, but the memory does not
+            q, k, v = self._project(x, memory, mask.offset, past.length)
+            past.add(k, v)
+        else:
+            q = self._queries(_split(self.query(x), self.heads), mask.offset)
+        return past.attend(q, mask, **self._extras(q, past.slots.shape[1], mask))
 
     # The paper has no use for `start`, the first position, or for extras. `relative.py` does.
 
-    def _queries(self, x: Tensor, start: int) -> Tensor:
-        return _split(self.query(x), self.heads)
+    def _queries(self, q: Tensor, start: Start) -> Tensor:
+        return q
 
-    def _keys_and_values(self, x: Tensor, start: int) -> tuple[Tensor, Tensor]:
-        return _split(self.key(x), self.kv_heads), _split(self.value(x), self.kv_heads)
+    def _keys(self, k: Tensor, start: Start) -> Tensor:
+        return k
 
     def _extras(self, q: Tensor, keys: int, mask: ops.Mask) -> dict[str, Any]:
         return {}

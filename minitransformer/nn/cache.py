@@ -5,6 +5,7 @@ from typing import Any
 from minitransformer import backend, ops
 from minitransformer.autograd import Tensor
 from minitransformer.backend import Array
+from minitransformer.nn.cursor import Start
 from minitransformer.nn.module import Module
 
 __all__ = ["KVCache", "Past", "attend_to_slots"]
@@ -14,15 +15,15 @@ class KVCache:
     """Each attention layer's keys and values so far. It keeps no graph, so use `no_grad`."""
 
     def __init__(self) -> None:
-        self._layers: dict[Module, Past] = {}
-        self.length = 0  # the target positions that it holds
+        self._layers: dict[Module, Any] = {}
+        self.length: Start = 0  # the target positions that it holds
 
     def select(self, rows: Array) -> None:
         """Keep these rows of the batch, in this order, as hypotheses branch and end."""
         for past in self._layers.values():
             past.slots = past.slots[rows]
 
-    def _past(self, layer: Module) -> "Past":
+    def _past(self, layer: Module, grows: bool = True) -> "Past":
         return self._layers.setdefault(layer, Past())
 
 
@@ -56,11 +57,8 @@ class Past:
     def attend(
         self, q: Tensor, mask: ops.Mask, slopes: Array | None = None, bias: Tensor | None = None
     ) -> Tensor:
-        if bias is not None:  # no kernel takes one
-            k, v = Tensor(self.keys[self.slots]), Tensor(self.values[self.slots])
-            return ops.attention(q, k, v, mask, slopes, bias)
-        arrays = q.data, self.keys, self.values
-        options = {"slots": self.slots, "mask": mask, "slopes": slopes}
+        arrays, bias = (q.data, self.keys, self.values), None if bias is None else bias.data
+        options = {"slots": self.slots, "mask": mask, "slopes": slopes, "bias": bias}
         return Tensor(backend.choose(attend_to_slots, *arrays, **options)(*arrays, **options))
 
     def _append(self, store: Any, new: Array) -> Array:
@@ -85,6 +83,8 @@ def attend_to_slots(
     slots: Array,
     mask: ops.Mask,
     slopes: Array | None = None,
+    bias: Array | None = None,
 ) -> Array:
     """Gather each row's keys and values, and attend. The twin reads them where they lie."""
-    return ops.attention(Tensor(q), Tensor(keys[slots]), Tensor(values[slots]), mask, slopes).data
+    k, v = Tensor(keys[slots]), Tensor(values[slots])
+    return ops.attention(Tensor(q), k, v, mask, slopes, None if bias is None else Tensor(bias)).data

@@ -8,8 +8,9 @@ from minitransformer.autograd import Tensor
 from minitransformer.autograd.modes import dropout_draw
 from minitransformer.backend import Array
 from minitransformer.nn.module import Module, parameter
+from minitransformer.ops.functions import linears
 
-__all__ = ["Dropout", "Embedding", "LayerNorm", "Linear", "RMSNorm"]
+__all__ = ["Dropout", "Embedding", "LayerNorm", "Linear", "RMSNorm", "project"]
 
 
 class Linear(Module):
@@ -25,6 +26,17 @@ class Linear(Module):
 
     def forward(self, x: Tensor) -> Tensor:  # (..., d_in) -> (..., d_out)
         return ops.linear(x, self.weight, self.bias)
+
+
+_LINEAR_FORWARD = Linear.forward
+
+
+def project(x: Tensor, *layers: Linear) -> tuple[Tensor, ...]:
+    """Each layer's output for the same x: in one product, unless any of them has been changed."""
+    for layer in layers:
+        if type(layer) is not Linear or getattr(layer.forward, "__func__", 0) != _LINEAR_FORWARD:
+            return tuple(layer(x) for layer in layers)
+    return linears(x, *((layer.weight, layer.bias) for layer in layers))
 
 
 class Embedding(Module):

@@ -5,6 +5,7 @@ from numpy.random import Generator
 
 from minitransformer.autograd import Tensor
 from minitransformer.nn.constants import Constants, round_up
+from minitransformer.nn.cursor import span
 from minitransformer.nn.module import Module, parameter
 
 __all__ = ["LearnedPositions", "NoPositions", "SinusoidalPositions", "sinusoids"]
@@ -25,8 +26,8 @@ class SinusoidalPositions(Module):
 
     def forward(self, x: Tensor, offset: int = 0) -> Tensor:  # (B, T, D)
         _, T, D = x.shape
-        table = self._constants.beside(x, sinusoids, round_up(offset + T), D)
-        return x + table[offset : offset + T]
+        rows, end = span(offset, T)  # offset : offset + T
+        return x + self._constants.beside(x, sinusoids, round_up(end), D)[rows]
 
 
 class LearnedPositions(Module):
@@ -36,10 +37,10 @@ class LearnedPositions(Module):
         self.table = parameter(rng.normal(0, 0.5**0.5, (max_length, d_model)))  # a sine's spread
 
     def forward(self, x: Tensor, offset: int = 0) -> Tensor:  # (B, T, D)
-        end = offset + x.shape[1]
+        rows, end = span(offset, x.shape[1])
         if end > self.table.shape[0]:
             raise ValueError(f"{end} positions are needed, but only {self.table.shape[0]} exist.")
-        return x + self.table[offset:end]
+        return x + self.table[rows]
 
 
 class NoPositions(Module):

@@ -11,6 +11,7 @@ from minitransformer import backend, ops
 from minitransformer.autograd import Tensor
 from minitransformer.nn.attention import MultiHeadAttention
 from minitransformer.nn.constants import Constants, round_up
+from minitransformer.nn.cursor import Start, span
 
 __all__ = ["AlibiAttention", "BucketAttention", "RotaryAttention", "alibi_slopes", "buckets"]
 
@@ -25,17 +26,16 @@ class RotaryAttention(MultiHeadAttention):
         super().__init__(*arguments, **options)
         self.base, self._constants = base, Constants()
 
-    def _queries(self, x: Tensor, start: int) -> Tensor:
-        return self._turned(super()._queries(x, start), start)
+    def _queries(self, q: Tensor, start: Start) -> Tensor:
+        return self._turned(q, start)
 
-    def _keys_and_values(self, x: Tensor, start: int) -> tuple[Tensor, Tensor]:
-        k, v = super()._keys_and_values(x, start)
-        return self._turned(k, start), v  # the cache keeps keys that are already turned
+    def _keys(self, k: Tensor, start: Start) -> Tensor:
+        return self._turned(k, start)  # the cache keeps keys that are already turned
 
-    def _turned(self, x: Tensor, start: int) -> Tensor:
-        end = start + x.shape[1]
-        turns = self._constants.beside(x, _turns, round_up(end), self.d_k, self.base)
-        return ops.rotate(x, turns[0, start:end], turns[1, start:end])
+    def _turned(self, x: Tensor, start: Start) -> Tensor:
+        rows, end = span(start, x.shape[1])
+        cos, sin = self._constants.beside(x, _turns, round_up(end), self.d_k, self.base)[:, rows]
+        return ops.rotate(x, cos, sin)
 
 
 def _turns(length: int, d: int, base: float) -> np.ndarray:
@@ -73,10 +73,10 @@ class BucketAttention(MultiHeadAttention):
         self.table, self.reach, self._constants = table, reach, Constants()
 
     def _extras(self, q: Tensor, keys: int, mask: ops.Mask) -> dict[str, Any]:
-        xp, end = backend.array_module(q.data), mask.offset + q.shape[1]
+        xp, (rows, end) = backend.array_module(q.data), span(mask.offset, q.shape[1])
         most, count = round_up(max(end, keys)), self.table.shape[0]
         bucket = self._constants.beside(q, buckets, most, count, self.reach, mask.causal)
-        ahead = xp.arange(keys) - xp.arange(mask.offset, end)[:, None]  # (T, S)
+        ahead = xp.arange(keys) - xp.arange(end)[rows, None]  # (T, S)
         return {"bias": ops.embedding(self.table, bucket[most + ahead]).transpose(2, 0, 1)}
 
 

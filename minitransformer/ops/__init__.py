@@ -2,7 +2,8 @@
 
 Each forward, backward and derivation is in `dense.py` (linear, ReLU, embedding), `probability.py`
 (softmax, cross-entropy), `dot_product.py` (attention), `norm.py` or `noise.py` (dropout).
-Later models' ops are in `activations.py` and `relative.py`, and RMS norm in `norm.py`.
+Later models' ops are in `activations.py` and `relative.py`, and RMS norm in `norm.py`. `fused.py`
+only combines others.
 """
 
 from minitransformer.ops.dot_product import Mask

@@ -9,6 +9,7 @@ from minitransformer.backend import Array, device_of, plain_dtype, to_device
 from minitransformer.ops.activations import GELU, SwiGLU
 from minitransformer.ops.dense import Embedding, Linear, LinearReLU, ReLU
 from minitransformer.ops.dot_product import Attention, Mask
+from minitransformer.ops.fused import DeferredSum, Linears, deferring
 from minitransformer.ops.noise import Dropout, Noise
 from minitransformer.ops.norm import LayerNorm, Residual, ResidualNorm, RMSNorm
 from minitransformer.ops.probability import CrossEntropy, LinearCrossEntropy, LogSoftmax, Softmax
@@ -24,6 +25,7 @@ __all__ = [
     "linear",
     "linear_cross_entropy",
     "linear_relu",
+    "linears",
     "log_softmax",
     "relu",
     "residual",
@@ -45,6 +47,13 @@ def linear_relu(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """relu(linear(x, weight, bias))."""
     _expect("weight", weight, (*x.shape[-1:], *bias.shape))
     return LinearReLU.apply(x, weight, bias)
+
+
+def linears(x: Tensor, *pairs: tuple[Tensor, Tensor]) -> tuple[Tensor, ...]:
+    """linear(x, weight, bias) for each of two or three pairs."""
+    for weight, bias in pairs:
+        _expect("weight", weight, (*x.shape[-1:], *bias.shape))
+    return Linears.apply(x, *(parameter for pair in pairs for parameter in pair))
 
 
 def relu(x: Tensor) -> Tensor:
@@ -88,6 +97,8 @@ def layer_norm(x: Tensor, gain: Tensor, bias: Tensor, eps: float = 1e-5) -> Tens
     """Bring the last axis to mean 0 and variance 1, then apply gain (D,) and bias (D,)."""
     _expect("gain", gain, x.shape[-1:])
     _expect("bias", bias, x.shape[-1:])
+    if isinstance(x, DeferredSum):
+        return x.normed(gain, bias, eps)
     return LayerNorm.apply(x, gain, bias, eps=eps)
 
 
@@ -100,6 +111,8 @@ def rms_norm(x: Tensor, gain: Tensor, eps: float = 1e-5) -> Tensor:
 def residual(x: Tensor, update: Tensor, noise: Noise | None = None) -> Tensor:
     """x + dropout(update)."""
     _expect("the sub-layer's output", update, x.shape)
+    if deferring.get():
+        return DeferredSum(x, update, noise)
     return Residual.apply(x, update, noise=noise)
 
 

@@ -16,6 +16,7 @@ from minitransformer.data.batching import Batch
 from minitransformer.errors import UserError
 from minitransformer.models import BERT, GPT, T5, Transformer, ViT
 from minitransformer.nn.positions import NoPositions
+from minitransformer.ops.fused import Linears, ResidualPreNorm
 
 __all__ = ["check_entries", "entries"]
 
@@ -54,6 +55,7 @@ def _general(x: Callable[..., np.ndarray]) -> dict[str, _Entry]:
         "Reshape": (lambda a: a.reshape(4, 6), x(2, 3, 4)),
         "Transpose": (lambda a: a.transpose(1, 2, 0), x(2, 3, 4)),
         "Index": (lambda a: a[[0, 2, 0], 1:], x(3, 4)),
+        "Move": (lambda a: a._moved("cpu"), x(2, 3)),
         "Concatenate": (lambda a, b: concatenate([a, b], axis=1), x(2, 3), x(2, 1)),
     }
 
@@ -67,6 +69,7 @@ def _ops(x: Callable[..., np.ndarray]) -> dict[str, _Entry]:
         "Linear": (ops.linear, x(2, 3, 4), x(4, 5), x(5)),
         "ReLU": (ops.relu, x(2, 5).round()),  # with exact zeros, the kink
         "LinearReLU": (ops.linear_relu, x(2, 3, 4), x(4, 5), x(5)),
+        "Linears": (_linears, x(2, 3, 4), x(4, 5), x(5), x(4, 2), x(2)),
         "Embedding": (ops.embedding, x(5, 4), ids, 2.0),
         "Dropout": (ops.dropout, x(2, 3, 4), noise),
         "Softmax": (ops.softmax, x(2, 5)),
@@ -74,6 +77,13 @@ def _ops(x: Callable[..., np.ndarray]) -> dict[str, _Entry]:
         "LayerNorm": (ops.layer_norm, x(2, 3, 4), x(4), x(4)),
         "Residual": (ops.residual, x(2, 3, 4), x(2, 3, 4), noise),
         "ResidualNorm": (ops.residual_norm, x(2, 3, 4), x(2, 3, 4), x(4), x(4), noise),
+        "ResidualPreNorm": (
+            lambda *xs: _joined(ResidualPreNorm.apply(*xs, noise=noise)),
+            x(2, 3, 4),
+            x(2, 3, 4),
+            x(4),
+            x(4),
+        ),
         "Attention": (lambda q, k, v: ops.attention(q, k, v, mask, np.arange(4) / 4), q, k, v),
         "CrossEntropy": (ops.cross_entropy, x(2, 3, 5), ids, 0.1, 0),
         "LinearCrossEntropy": (ops.linear_cross_entropy, x(2, 3, 4), x(5, 4), ids, 0.1, 0),
@@ -86,6 +96,14 @@ def _ops(x: Callable[..., np.ndarray]) -> dict[str, _Entry]:
             *(x(2, 3, 2, 3), k, v, x(2, 3, 4)),
         ),
     }
+
+
+def _linears(x: Tensor, *parameters: Tensor) -> Tensor:
+    return _joined(Linears.apply(x, *parameters))
+
+
+def _joined(outputs: Sequence[Tensor]) -> Tensor:
+    return concatenate(outputs, axis=-1)
 
 
 def _small(**changes: Any) -> ModelConfig:

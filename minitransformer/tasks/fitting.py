@@ -105,7 +105,8 @@ def fit_into(job: Job, folder: RunFolder, config: Config, ranks: Ranks | None = 
     check_memory(config, len(tokenizer), largest if device == "cpu" else 0, stacks)
     with card_memory(device):
         model = (model or build(config, len(tokenizer), job.builder)).to(device)
-    trained = partial(task.product, model, tokenizer, kernels=kernels, threads=config.threads)
+    how = {"kernels": kernels, "threads": config.threads, "_plan": plan}
+    trained = partial(task.product, model, tokenizer, **how)
 
     def make(sources: Any, targets: Any, rng: Any) -> Batch:
         return task.batch(sources, targets, len(tokenizer), rng)

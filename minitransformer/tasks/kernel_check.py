@@ -7,35 +7,43 @@ import importlib
 import json
 import sys
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 from minitransformer_kernels.cuda import NEED_GEMM, TWINS, ScalarAttention
 from minitransformer_kernels.cuda.variants import numpy_dtype
 
+from minitransformer.autograd import no_grad
 from minitransformer.backend import is_array, to_device, to_host
 from minitransformer.backend.first_use import MISMATCH
 from minitransformer.backend.precision import Plan
 from minitransformer.backend.threads import Workers
 from minitransformer.config import ModelConfig
 from minitransformer.data.batching import Batch
-from minitransformer.decoding import likeliest
+from minitransformer.data.tokenizer import Specials
+from minitransformer.decoding import beam_search, likeliest
 from minitransformer.models import Transformer
+from minitransformer.nn.cache import attend_to_slots
 from minitransformer.ops.activations import GELU, SwiGLU
 from minitransformer.ops.dense import Embedding, Linear, LinearReLU
 from minitransformer.ops.dot_product import Attention, Mask
+from minitransformer.ops.fused import Linears, ResidualPreNorm
 from minitransformer.ops.noise import Dropout, Noise
 from minitransformer.ops.norm import LayerNorm, Residual, ResidualNorm, RMSNorm
 from minitransformer.ops.probability import CrossEntropy, LinearCrossEntropy
 from minitransformer.ops.relative import Rotate
 from minitransformer.optim import Adam, adam_update, clip_gradient
+from minitransformer.tasks.card_search import CardSearch
+from minitransformer.tasks.next_token import NextToken
 from minitransformer.training.gradients import Gradients
 
-__all__ = ["Case", "cases", "disagreement", "in_precision", "main", "problems"]
+__all__ = ["Case", "cases", "disagreement", "has_halves", "in_precision", "main", "problems"]
 
 # A broken kernel is out by about 1. Rounding gives about 1e-6 in float32, and 5e-3 in bf16.
 _TOLERANCE, _HALF_TOLERANCE = 1e-4, 3e-2
 _STEP_TOLERANCE, _HALF_STEP_TOLERANCE = 1e-2, 0.2  # rounding can tip a ReLU the other way
+_HALF_SEARCH_TOLERANCE = 0.1  # a score has been through a whole model
 _SLOPES = np.array([0.5, 0.1], np.float32)
 
 
@@ -64,6 +72,9 @@ def cases() -> list[Case]:
     settings = np.array([0.5, 0.9, 0.98, 1e-9, 1.5, 4.0], np.float32)
     x, weight, bias = map(np.round, _normal((35, 9), (9, 21), (21,)))  # exact in any dtype
     (angles,) = _normal((3, 9))
+    slots = {"slots": np.arange(42).reshape(2, 21) * 5 % 43}
+    own = slots | {"mask": Mask(causal=True, offset=19), "slopes": _SLOPES}
+    cross = slots | {"mask": Mask(k_lengths=np.array([21, 3])), "bias": _normal((1, 1, 21))[0]}
     return [
         Case(adam_update, (weights, grads, m, v * v, settings), {}),
         Case(clip_gradient, _normal((1101,)), {"max_norm": 2.0}),
@@ -73,12 +84,16 @@ def cases() -> list[Case]:
         Case(Embedding, _normal((7, 45)), {"ids": np.array([[6, 0, 6], [2, 6, 1]]), "scale": 1.5}),
         Case(LayerNorm, _normal((3, 301), (301,), (301,)), {}),
         Case(ResidualNorm, _normal(rows, rows, D, D), noise),
+        Case(ResidualPreNorm, _normal(rows, rows, D, D), noise),
         Case(CrossEntropy, _normal((5, 299)), loss),
         Case(Linear, _normal((5, 8, 16), (16, 24), (24,)), {}),
         Case(LinearReLU, (x, weight, bias + 0.5), {}),
+        Case(Linears, _normal((35, 9), (9, 24), (24,), (9, 8), (8,), (9, 5), (5,)), {}),
         Case(LinearCrossEntropy, tuple(x / 2 for x in _normal((5, 8), (299, 8))), loss),
         Case(Attention, _normal((3, 19, 1, 20), (3, 35, 1, 20), (3, 35, 1, 9)), ragged),
         Case(Attention, _normal((1, 17, 2, 70), (1, 21, 1, 70), (1, 21, 1, 66)), cached),
+        Case(attend_to_slots, _normal((2, 1, 2, 24), (43, 1, 24), (43, 1, 9)), own),
+        Case(attend_to_slots, _normal((2, 1, 1, 8), (43, 1, 8), (43, 1, 70)), cross),
         Case(GELU, _normal((3, 45)), {}),
         Case(SwiGLU, _normal((3, 45), (3, 45)), {}),
         Case(RMSNorm, _normal((3, 301), (301,)), {}),
@@ -94,6 +109,11 @@ def _tensor_core_cases(d: int) -> list[Case]:
         Case(Attention, _normal((2, 19, 2, d), (2, 35, 1, d), (2, 35, 1, d)), ragged),
         Case(Attention, _normal((1, 70, 1, d), (1, 74, 1, d), (1, 74, 1, d)), cached),
     ]
+
+
+def has_halves(case: Case) -> bool:
+    """The optimiser and the choice of tokens are always float32."""
+    return isinstance(case.op, type) or case.op is attend_to_slots
 
 
 def in_precision(case: Case, precision: str, tolerance: float = _HALF_TOLERANCE) -> Case:
@@ -142,7 +162,37 @@ def _step_disagreement(plan: Plan) -> str | None:
             return f"training step {step} has a relative error of {error:.1e}"
         for side in (cpu, cuda):
             side.optimizer.weights *= 0.8
-    return said[0] if said else None
+    return _insist_on_silence(said)
+
+
+def _search_disagreement(plan: Plan) -> str | None:
+    """Beam search with a small model. With graphs, all of the last batch is a replay."""
+    config = ModelConfig(vocab_size=9, layers=1, d_model=16, d_ff=16, heads=1)
+    cpu, cuda = (Transformer(config, np.random.default_rng(0)) for _ in range(2))
+    said: list[str] = []
+    ids, limits, exact = Specials(), [4, 2], plan.precision == "float32"
+    search = CardSearch(cuda.to("cuda"), plan, ids, [], (2, 0.6, 2), said.append)
+    for number in range(3 if plan.graphs else 1):
+        sources = [[4 + number, 5, 6], [8 - number]]
+        with no_grad():
+            step = NextToken(cpu.astype(np.float64), sources, [])
+            wanted, found = beam_search(step, limits, ids.end, 2, 0.6, 2), search(sources, limits)
+        for want, got in zip(chain(*wanted), chain(*found), strict=False):
+            error = abs(got.score / want.score - 1)
+            if not error <= (_TOLERANCE if exact else _HALF_SEARCH_TOLERANCE):
+                return f"search {number + 1} scores with a relative error of {error:.1e}"
+            if exact and got.tokens != want.tokens:  # in 16 bits, near ties may change places
+                return f"search {number + 1} finds other tokens"
+        if [len(hypotheses) for hypotheses in found] != [2, 2]:
+            return f"search {number + 1} loses hypotheses"
+    return _insist_on_silence(said)
+
+
+def _insist_on_silence(said: list[str]) -> str | None:
+    """A capture that was given up may have lacked memory, so it is no mismatch to remember."""
+    if said:
+        raise RuntimeError(said[0])
+    return None
 
 
 def problems(part: str, plan: Plan) -> Iterator[str | None]:
@@ -151,7 +201,7 @@ def problems(part: str, plan: Plan) -> Iterator[str | None]:
         chosen = [case for case in cases() if (case.op.__name__ in NEED_GEMM) == (part == "gemm")]
         yield from (disagreement(case, "cuda") for case in chosen)
     if part == "halves":
-        for case in (case for case in cases() if isinstance(case.op, type)):
+        for case in (case for case in cases() if has_halves(case)):
             twin = ScalarAttention if case.op is Attention else None
             yield disagreement(in_precision(case, plan.precision), "cuda", twin)
     if part == "tensor_cores":
@@ -159,6 +209,8 @@ def problems(part: str, plan: Plan) -> Iterator[str | None]:
             yield disagreement(in_precision(case, plan.precision), "cuda")
     if part in ("halves", "graphs"):
         yield _step_disagreement(plan)
+    if part in ("gemm", "halves", "graphs"):
+        yield _search_disagreement(plan)
 
 
 def main(card: int, part: str, plan: Plan) -> int:
@@ -180,10 +232,14 @@ def _results(
         return changed | {f"result {i}": x for i, x in enumerate(returned) if x is not None}
     instance = op()
     instance.needs_grad = True
-    y = instance.forward(*inputs, **options)
-    dy = np.asarray(np.random.default_rng(1).standard_normal(y.shape)).astype(dtype)
-    dxs = _as_tuple(instance.backward(to_device(dy.astype(y.dtype), device)))
-    return {"the output": y} | {f"the gradient of input {i}": dxs[i] for i in range(len(inputs))}
+    ys, rng = _as_tuple(instance.forward(*inputs, **options)), np.random.default_rng(1)
+    dys = tuple(
+        to_device(np.asarray(rng.standard_normal(y.shape)).astype(dtype).astype(y.dtype), device)
+        for y in ys
+    )
+    dxs = _as_tuple(instance.backward(dys if len(ys) > 1 else dys[0]))
+    outputs = {f"output {i}" if len(ys) > 1 else "the output": y for i, y in enumerate(ys)}
+    return outputs | {f"the gradient of input {i}": dxs[i] for i in range(len(inputs))}
 
 
 def _as_tuple(value: Any) -> tuple[Any, ...]:

@@ -13,7 +13,7 @@ from minitransformer.data.tokenizer import EOS, UNK, Specials
 from minitransformer.decoding import Projected
 from minitransformer.models import Transformer
 
-__all__ = ["NextToken", "cache_is_sound"]
+__all__ = ["NextToken", "banned_after", "cache_is_sound", "output_table"]
 
 _OURS = Specials()
 
@@ -51,8 +51,10 @@ class NextToken:
 
     def _scores(self, states: Tensor, prefixes: list[tuple[int, ...]]) -> Array:  # (N, D)
         rows, tokens = (backend.to_device(x, self._device) for x in self._banned(prefixes))
-        if type(self._model).logits is Transformer.logits:  # the lines below, fused with the search
-            return Projected(states.data, self._model.embedding.table.data, (rows, tokens))
+        if (
+            table := output_table(self._model)
+        ) is not None:  # the lines below, fused with the search
+            return Projected(states.data, table, (rows, tokens))
         logits = self._logits(states)
         logits[rows, tokens] = -np.inf
         return logits
@@ -61,19 +63,24 @@ class NextToken:
         return self._model.logits(states[:, None]).data[:, 0]  # (N, V)
 
     def _banned(self, prefixes: list[tuple[int, ...]]) -> tuple[np.ndarray, np.ndarray]:
-        """A sentence must not translate to nothing. It may open with a bare space, but only one."""
-        never = [*self._ids.never] if prefixes[0] else [*{*self._ids.never, self._ids.end}]
-        rows, tokens = (
-            [*range(len(prefixes))] * len(never),
-            np.repeat(never, len(prefixes)).tolist(),
-        )
-        for row, prefix in enumerate(prefixes):
-            if len(prefix) == 1 and prefix[0] in self._blank:
-                # CuPy leaves a repeated index undefined.
-                more = {self._ids.end, *self._blank} - set(never)
-                rows += [row] * len(more)
-                tokens += more
-        return np.array(rows), np.array(tokens)
+        """The row and the token of each logit that is not allowed."""
+        banned = [banned_after(prefix, self._ids, self._blank) for prefix in prefixes]
+        rows = np.repeat(np.arange(len(banned)), [len(tokens) for tokens in banned])
+        return rows, np.array([token for tokens in banned for token in tokens])
+
+
+def banned_after(prefix: tuple[int, ...], ids: Specials, blank: Collection[int]) -> Collection[int]:
+    """A sentence must not translate to nothing. It may open with a bare space, but only one."""
+    if not prefix:
+        return {*ids.never, ids.end}
+    if len(prefix) == 1 and prefix[0] in blank:
+        return {*ids.never, ids.end, *blank}
+    return ids.never
+
+
+def output_table(model: Any) -> Array | None:
+    """The table (V, D) whose product with the states is the logits, unless those are a user's."""
+    return model.embedding.table.data if type(model).logits is Transformer.logits else None
 
 
 class _Logits(NextToken):

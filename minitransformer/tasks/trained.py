@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 from minitransformer import backend
 from minitransformer.autograd import no_grad
 from minitransformer.backend.devices import pick_device
+from minitransformer.backend.precision import Plan
 from minitransformer.backend.threads import blas_threads, workers
 from minitransformer.config import Config, Device, Kernels
 from minitransformer.data.text import clean
@@ -47,8 +48,9 @@ class Trained:
         kernels: str = "fused",
         threads: int | None = None,
         quiet: bool = False,
+        _plan: Plan | None = None,  # for a GPU; float32 if unset
     ) -> None:
-        self.model, self.tokenizer = model, tokenizer
+        self.model, self.tokenizer, self._plan = model, tokenizer, _plan
         self._kernels, self._threads, self._say = kernels, threads, Progress(quiet).say
 
     @classmethod
@@ -63,14 +65,17 @@ class Trained:
     ) -> Self:
         """Open a run folder or a published model. If it was trained with `model=`, pass that."""
         Config(device=device, kernels=kernels, threads=threads)  # which checks them
-        if not is_published(run):
-            network, tokenizer = cls._open(RunFolder(run), model or cls._architecture)
-        elif model:
-            raise UserError("model= is for your own runs, not for published weights.")
-        else:
-            network, tokenizer = open_published(run, cls._task)
+        network, tokenizer = cls._read(run, model)
         where, kind = pick_device(device, kernels, Progress().say)
         return cls(network.to(where), tokenizer, kernels=kind, threads=threads)
+
+    @classmethod
+    def _read(cls, run: str | os.PathLike[str], model: ModelMaker | None) -> tuple[Any, Any]:
+        if not is_published(run):
+            return cls._open(RunFolder(run), model or cls._architecture)
+        if model:
+            raise UserError("model= is for your own runs, not for published weights.")
+        return open_published(run, cls._task)
 
     @classmethod
     def _open(cls, folder: RunFolder, model: ModelMaker) -> tuple[Any, Tokenizer]:

@@ -7,16 +7,22 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from minitransformer import nn
-from minitransformer.config import Device, Kernels
+from minitransformer.backend import device_of, first_use
+from minitransformer.backend.devices import pick_device, pick_plan
+from minitransformer.config import Config, Device, Kernels, Precision
 from minitransformer.data.batching import pad
 from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.decoding import Hypothesis, beam_search
 from minitransformer.errors import UserError
+from minitransformer.progress import Progress
 from minitransformer.scoring import Scores, check_tokenize, score
 from minitransformer.tasks.building import ModelMaker
 from minitransformer.tasks.next_token import NextToken
 from minitransformer.tasks.preparation import shorten
+from minitransformer.tasks.published import is_published
+from minitransformer.tasks.settings import stored_config
 from minitransformer.tasks.trained import Trained, check_search
+from minitransformer.training.run_folder import RunFolder
 
 __all__ = ["AttentionMaps", "Scored", "Translator"]
 
@@ -42,6 +48,7 @@ class Translator(Trained):
     """Get one from `train` or `Translator.load`, or wrap a model that you trained yourself."""
 
     _task, _example = "translation", "google-t5/t5-small"
+    _suits_card = True  # until a layer turns out to need the search on the host
 
     @classmethod
     def load(
@@ -53,9 +60,24 @@ class Translator(Trained):
         threads: int | None = None,
         model: ModelMaker | None = None,
         to: str | None = None,
+        precision: Precision = "auto",
     ) -> Self:
-        """Open a run folder, with the `model=` it was trained with, or T5, which is told `to`."""
-        translator = super().load(run, device=device, kernels=kernels, threads=threads, model=model)
+        """Open a run folder, with the `model=` it was trained with, or T5, which is told `to`.
+
+        On a GPU, "auto" translates in 16 bits, unless the run was trained with "float32".
+        """
+        Config(device=device, kernels=kernels, threads=threads, precision=precision)  # checks them
+        (network, tokenizer), say = cls._read(run, model), Progress().say
+        where, kind = pick_device(device, kernels, say)
+        if where == "cpu" and precision not in ("auto", "float32"):
+            raise UserError(f"--precision {precision} needs a GPU. The CPU translates in float32.")
+        if precision == "auto" and not is_published(run):
+            precision = (
+                "float32" if stored_config(RunFolder(run)).precision == "float32" else "auto"
+            )
+        head = network.config.d_k or network.config.d_model // network.config.heads
+        plan = pick_plan(where, kind, precision, True, head, say, insist=kind == kernels)
+        translator = cls(network.to(where), tokenizer, kernels=kind, threads=threads, _plan=plan)
         if to is not None:
             if isinstance(translator.tokenizer, Tokenizer):
                 raise UserError("--to is for T5. A run translates into the language it learned.")
@@ -146,11 +168,33 @@ class Translator(Trained):
     ) -> list[list[Hypothesis]]:
         cached, most = self._use_cache, self.model.config.max_length
         blank, specials = self.tokenizer.blank_ids, self.tokenizer._specials
+        on_card = self._card_search(beam, alpha, n) if cached and any(sources) else None
 
         def search(rows: list[int]) -> list[list[Hypothesis]]:
             batch = [sources[i] for i in rows]
-            step = NextToken(self.model, batch, blank, cached, specials)
             limits = [min(len(source) + _EXTRA_LENGTH, most) for source in batch]
+            if on_card and self._suits_card:
+                try:
+                    return on_card(batch, limits)
+                except (TypeError, AttributeError, ValueError, MemoryError) as error:
+                    self._suits_card = False  # if the model is at fault, it fails again below
+                    self._say(f"Note: the CPU steers this search, which is slower: {error}")
+                finally:
+                    self._plan = on_card.plan
+            step = NextToken(self.model, batch, blank, cached, specials)
             return beam_search(step, limits, specials.end, beam, alpha, n)
 
         return self._in_batches(search, [len(source) for source in sources], beam, batch_size)
+
+    def _card_search(self, beam: int, alpha: float, n: int) -> Any:
+        """The same search with its bookkeeping on the GPU, or None where the kernels cannot run."""
+        weight = self.model.parameters()[0].data
+        if (device_of(weight), weight.dtype, self._kernels) != ("cuda", np.float32, "fused"):
+            return None
+        if any(first_use.kernel_problem(self._say, part) for part in ("kernels", "gemm")):
+            return None
+        from minitransformer.tasks.card_search import CardSearch
+
+        plan = self._plan or pick_plan("cuda", "fused", "float32", True, None, self._say)
+        ids, blank = self.tokenizer._specials, self.tokenizer.blank_ids
+        return CardSearch(self.model, plan, ids, blank, (beam, alpha, n), self._say)

@@ -21,7 +21,9 @@ from minitransformer.backend import Array
 from minitransformer.backend.precision import Plan, mixed_precision
 from minitransformer.data.batching import Batch
 from minitransformer.data.tokenizer import PAD
+from minitransformer.ops.fused import fusing
 from minitransformer.optim import Adam
+from minitransformer.training.accumulation import accumulate_gradients
 
 __all__ = ["CardGradients", "bucket"]
 
@@ -92,11 +94,11 @@ class CardGradients:
         with (
             mixed_precision(self.plan, self._copies),
             switched(dropout_draw, header[:2].view(np.uint32)),
+            fusing(),
         ):
             loss = self.model.loss(batch, self.smoothing)
             dloss = share if self.scale is None else share * self.scale[0]
-            for parameter, gradient in loss.gradients(dloss.reshape(loss.shape)):
-                self._grads[parameter] += gradient
+            accumulate_gradients(loss, self._grads, dloss.reshape(loss.shape))
         self._loss += share * loss.data.reshape(())
 
 

@@ -16,6 +16,7 @@ from minitransformer.backend.threads import Workers
 from minitransformer.backend.twins import cpu_precision
 from minitransformer.data.batching import Batch
 from minitransformer.optim import Adam
+from minitransformer.training.accumulation import accumulate_gradients
 
 __all__ = ["Gradients"]
 
@@ -94,8 +95,7 @@ class Gradients:
                 with dropout_on(step, self.seed, first_sentence=first_sentence):
                     # Divide by the whole step's tokens: a mean of means would favour small batches.
                     loss = self.model.loss(batch, self.smoothing) / tokens
-                for parameter, gradient in loss.gradients():
-                    grads[parameter] += gradient
+                accumulate_gradients(loss, grads)
                 total += loss.item()
             return total
 

@@ -84,6 +84,8 @@ def _products(lap: Lap) -> Iterator[_Product]:
         x, weight = lap.shapes[:2]
         if len(weight) == 2:
             yield math.prod(x[:-1]), x[-1], math.prod(weight) // x[-1]
+    if lap.op == "Linears":
+        yield from ((math.prod(lap.shapes[0][:-1]), i, o) for i, o in lap.shapes[1::2])
 
 
 def _time_alone(products: list[_Product]) -> float:

@@ -3,9 +3,11 @@
 import numpy as np
 
 from minitransformer.decoding import likeliest
+from minitransformer.nn.cache import attend_to_slots
 from minitransformer.ops.activations import GELU, SwiGLU
 from minitransformer.ops.dense import Embedding, Linear, LinearReLU
 from minitransformer.ops.dot_product import Attention, Mask
+from minitransformer.ops.fused import Linears, ResidualPreNorm
 from minitransformer.ops.noise import Dropout, Noise
 from minitransformer.ops.norm import LayerNorm, Residual, ResidualNorm, RMSNorm
 from minitransformer.ops.probability import CrossEntropy, LinearCrossEntropy
@@ -35,9 +37,9 @@ def _norm(x, **options):
     return _case(LayerNorm, x, normal(x.shape[-1]), normal(x.shape[-1]), **options)
 
 
-def _add_norm(*shape, noise):
+def _add_norm(*shape, noise, op=ResidualNorm):
     inputs = normal(*shape), normal(*shape), normal(shape[-1]), normal(shape[-1])
-    return _case(ResidualNorm, *inputs, noise=noise)
+    return _case(op, *inputs, noise=noise)
 
 
 def _loss(logits, targets, dtype=np.int64, **options):
@@ -54,6 +56,17 @@ def _linear(op, *shape, outputs):
     """Whole numbers and a bias of halves: no dtype rounds them, so none tips a ReLU."""
     x, weight = np.round(normal(*shape)), np.round(normal(shape[-1], outputs))
     return _case(op, x, weight, np.round(normal(outputs)) + 0.5)
+
+
+def _projections(*shape, outputs):
+    pairs = [(normal(shape[-1], n) / 2, normal(n)) for n in outputs]
+    return _case(Linears, normal(*shape), *(parameter for pair in pairs for parameter in pair))
+
+
+def _cached(S, *, B=1, H=1, kv=1, d_k=8, d_v=8, slopes=None, bias=None, **mask):
+    arrays = normal(B, 1, H, d_k), normal(S + 3, kv, d_k), normal(S + 3, kv, d_v)
+    options = {"slots": _rng.integers(S + 3, size=(B, S)), "slopes": slopes, "bias": bias}
+    return _case(attend_to_slots, *arrays, mask=Mask(**mask), **options)
 
 
 def _rotate(x):
@@ -163,6 +176,19 @@ CASES = {
     "rotate, one pair": _rotate(normal(1, 1, 1, 2)),
     "rotate, whole vectors": _rotate(normal(2, 3, 2, 32)),
     "rotate, strided and off the vector": _rotate(normal(2, 3, 5, 10).swapaxes(1, 2)),
+    "add and pre-norm": _add_norm(2, 3, 37, noise=NOISE, op=ResidualPreNorm),
+    "add and pre-norm, no dropout": _add_norm(2, 3, 8, noise=None, op=ResidualPreNorm),
+    "projections, three": _projections(2, 3, 4, outputs=(16, 8, 8)),
+    "projections, two off the vector": _projections(5, outputs=(3, 9)),
+    "projections, several bands and stretches": _projections(35, 3, outputs=(8, 264, 16)),
+    "cached, one key": _cached(1, d_k=1, d_v=1),
+    "cached, more keys than lanes": _cached(70, d_k=4, d_v=4),
+    "cached, ragged and fully masked": _cached(9, B=3, k_lengths=np.array([9, 0, 4], np.uint8)),
+    "cached, causal": _cached(19, d_k=32, d_v=32, causal=True, offset=12),
+    "cached, offset hides all": _cached(3, causal=True, offset=-1),
+    "cached, shared heads and slopes": _cached(5, H=4, kv=2, offset=2, slopes=np.arange(4) / 4),
+    "cached, bias": _cached(6, B=2, H=2, kv=2, d_k=3, d_v=20, bias=normal(2, 1, 6)),
+    "cached, widest head": _cached(3, d_k=128, d_v=128),
     **{
         f"first use {i}, {case.op.__name__}": case._replace(tolerance=1e-5)
         for i, case in enumerate(kernel_check.cases())
@@ -170,5 +196,7 @@ CASES = {
 }
 # Attention in 16 bits has its own tests. Adam, clipping and top k are always float32.
 HALF_CASES = [
-    name for name, case in CASES.items() if isinstance(case.op, type) and case.op is not Attention
+    name
+    for name, case in CASES.items()
+    if kernel_check.has_halves(case) and case.op is not Attention
 ]

@@ -17,6 +17,7 @@ from tests.cuda.cases import CASES, HALF_CASES, NOISE, normal
 
 # These start thousands of threads, each of which costs the emulator a greenlet.
 _WIDE = ["norm, widest", "linear, several bands and stretches"]
+_WIDE += ["projections, several bands and stretches"]
 _WIDE += [name for name in CASES if name.startswith("first use")]
 
 

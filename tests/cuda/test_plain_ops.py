@@ -7,7 +7,17 @@ import pytest
 
 from minitransformer import backend, ops
 from minitransformer.autograd import Tensor, concatenate, general
-from minitransformer.ops import activations, dense, dot_product, noise, norm, probability, relative
+from minitransformer.ops import (
+    activations,
+    dense,
+    dot_product,
+    fused,
+    noise,
+    norm,
+    probability,
+    relative,
+)
+from minitransformer.ops.functions import linears
 from tests.cuda.cases import NOISE, normal
 
 _IDS = np.array([[0, 3, 3], [1, 0, 2]])
@@ -30,6 +40,15 @@ CALLS = {
     "concatenate": (lambda a, b: concatenate([a, b], 1), _X, (2, 1, 4)),
     "linear": (ops.linear, _X, (4, 4), _D),
     "linear_relu": (ops.linear_relu, _X, (4, 4), _D),
+    "linears": (lambda x, w, b: concatenate(linears(x, (w, b), (w * w, b)), -1), _X, (4, 4), _D),
+    "residual_pre_norm": (
+        lambda *xs: sum(fused.ResidualPreNorm.apply(*xs, noise=_noise(xs[0]))),
+        _X,
+        _X,
+        _D,
+        _D,
+    ),
+    "move": (lambda x: x._moved("cpu")._moved(backend.device_of(x.data)), _X),
     "relu": (ops.relu, _X),
     "embedding": (lambda table: ops.embedding(table, _IDS, 2), (5, 4)),
     "softmax": (ops.softmax, _X),
@@ -79,6 +98,6 @@ def test_no_op_is_left_out(monkeypatch):
     monkeypatch.setattr(backend, "choose", lambda op, *a, **k: used.add(op) or choose(op, *a, **k))
     for function, *shapes in CALLS.values():
         _run(function, [normal(*shape) for shape in shapes], "cpu")
-    modules = general, activations, dense, dot_product, noise, norm, probability, relative
+    modules = general, activations, dense, dot_product, fused, noise, norm, probability, relative
     exported = [getattr(module, name) for module in modules for name in module.__all__]
-    assert used == {op for op in exported if inspect.isclass(op) and hasattr(op, "backward")}
+    assert used == {op for op in exported if inspect.isclass(op) and "backward" in vars(op)}

@@ -16,7 +16,7 @@ from minitransformer.errors import UserError
 from minitransformer.ops.dense import Linear
 from minitransformer.ops.dot_product import Attention, Mask
 from minitransformer.ops.norm import LayerNorm
-from minitransformer.tasks import kernel_check
+from minitransformer.tasks import card_search, kernel_check
 from tests.cuda.cards import SCALAR_KERNELS, require
 from tests.cuda.machines import GOOD, GOOD_12, MISMATCH, Machine
 from tests.cuda.toys import Bigram
@@ -152,6 +152,7 @@ def test_the_parts_together_launch_every_kernel(on_trial, monkeypatch):
     require(on_trial, "bf16")
     launched = set()
     monkeypatch.setattr(Kernel, "_launch", lambda kernel, *_: launched.add(kernel.name))
+    monkeypatch.setattr(card_search, "_best_hypotheses", lambda *_: [])  # there is no history
     with np.errstate(all="ignore"):  # the results are uninitialised
         for part, plan in _PARTS:
             assert any(list(kernel_check.problems(part, plan)))

@@ -28,7 +28,9 @@ def test_the_loss_follows_the_cpus_for_20_steps(card, launched, precision, norm)
     np.testing.assert_allclose(run.losses, want.losses, rtol=2e-2)
     assert (run.weights.dtype, run.grads.dtype, run.said) == (np.float32, np.float32, [])
     assert any(name.startswith(f"attention_forward_{precision}_d32") for name in launched)
-    assert {name for name in launched if name.endswith("f32")} == {"column_sums_f32"}
+    assert {name for name in launched if name.endswith("f32")} == {
+        "split_f32"
+    }  # weights' gradients
 
 
 class _Cube(mt.Function):

@@ -14,7 +14,8 @@ pytestmark = pytest.mark.gpu
 plain_and_fused = pytest.mark.parametrize("kernels", ["plain", "fused"])
 _IN_A_STEP = {name for name, kernel in SCALAR_KERNELS.items() if kernel.dtype == "f32"}
 _LATER = {"gelu_f32", "swiglu_f32", "rotate_f32", "rms_norm_forward_f32", "rms_norm_backward_f32"}
-_IN_A_STEP -= {"likeliest", "unscale_factor", *_LATER}
+_IN_A_SEARCH = {"store_at_f32", "attend_to_slots_f32", "ban", "likeliest", "extend", "settle"}
+_IN_A_STEP -= {"unscale_factor", *_IN_A_SEARCH, *_LATER}
 
 
 @plain_and_fused
@@ -43,7 +44,7 @@ def test_beam_search(card, kernels, launched):
     (texts, scores), (cpu_texts, cpu_scores) = search("cuda", kernels), search("cpu", "plain")
     assert texts == cpu_texts
     np.testing.assert_allclose(scores, cpu_scores, rtol=1e-4)
-    assert ({"attention_forward", "likeliest"} <= set(launched)) == (kernels == "fused")
+    assert (set(launched) >= {"attention_forward", *_IN_A_SEARCH}) == (kernels == "fused")
 
 
 @plain_and_fused
@@ -56,7 +57,7 @@ def test_a_run_trained_on_cuda_translates_and_resumes_on_the_cpu(card, kernels, 
 
     trained = mt.train(out=tmp_path / "gpu", device="cuda", kernels=kernels, **settings)
     assert device_of(trained.model.parameters()[0].data) == "cuda"
-    assert set(launched) == ({*_IN_A_STEP, "likeliest"} if kernels == "fused" else set())
+    assert set(launched) == (_IN_A_STEP | _IN_A_SEARCH if kernels == "fused" else set())
     mt.train(out=tmp_path / "cpu", device="cpu", kernels="plain", **settings)
     assert len(losses("gpu")) >= 3
     assert losses("gpu") == pytest.approx(losses("cpu"), rel=1e-3)

@@ -9,7 +9,7 @@ from minitransformer_kernels.cpu.activations import GELU, SwiGLU
 from minitransformer_kernels.cpu.adam import adam_update
 from minitransformer_kernels.cpu.attention import Attention
 from minitransformer_kernels.cpu.cached import attend_to_slots
-from minitransformer_kernels.cpu.dense import Embedding, Linear, LinearReLU
+from minitransformer_kernels.cpu.dense import Embedding, Linear, LinearReLU, Linears
 from minitransformer_kernels.cpu.dropout import Dropout, Residual
 from minitransformer_kernels.cpu.loss import CrossEntropy, LinearCrossEntropy
 from minitransformer_kernels.cpu.norm import LayerNorm, ResidualNorm
@@ -31,6 +31,7 @@ TWINS = {
         Linear,
         LinearCrossEntropy,
         LinearReLU,
+        Linears,
         RMSNorm,
         Residual,
         ResidualNorm,
@@ -45,5 +46,5 @@ TWINS = {
 # The same, but for the function that takes the large products.
 BF16_TWINS = TWINS | {
     twin.__name__: type(twin.__name__, (twin,), {"matmul": staticmethod(bf16.matmul)})
-    for twin in (Linear, LinearCrossEntropy, LinearReLU)
+    for twin in (Linear, LinearCrossEntropy, LinearReLU, Linears)
 }

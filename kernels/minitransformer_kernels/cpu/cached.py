@@ -31,6 +31,7 @@ def attend_to_slots(
     slots: np.ndarray,
     mask: Any,
     slopes: Any = None,
+    bias: None = None,
 ) -> np.ndarray:
     (B, _, H, d_k), S = q.shape, slots.shape[1]
     lengths = np.full(B, min(S, mask.offset + 1) if mask.causal else S, np.int32)
@@ -44,12 +45,14 @@ def attend_to_slots(
     return y
 
 
-def _accepts(q: Any, keys: Any, values: Any, *, slots: Any, mask: Any, slopes: Any = None) -> bool:
+def _accepts(
+    q: Any, keys: Any, values: Any, *, slots: Any, mask: Any, slopes: Any = None, bias: Any = None
+) -> bool:
     """Anything odd goes to the plain function, which checks its arguments."""
     whole_vectors = q.shape[3] % LANES == values.shape[2] % LANES == 0
     H, (_, kv_heads, d_k) = q.shape[2], keys.shape
     fits = q.shape == (len(slots), 1, H, d_k) and H % kv_heads == 0
-    fits = fits and (slopes is None or slopes.shape == (H,))
+    fits = fits and bias is None and (slopes is None or slopes.shape == (H,))
     return whole_vectors and fits and getattr(mask, "q_lengths", True) is None
 
 

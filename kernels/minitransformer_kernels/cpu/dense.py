@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from minitransformer_kernels.accumulation import Accumulating
 from minitransformer_kernels.cpu.jit import dense, kernel, rows
 
-__all__ = ["Embedding", "Linear", "LinearReLU"]
+__all__ = ["Embedding", "Linear", "LinearReLU", "Linears"]
 
 
 class Linear:
@@ -43,6 +44,33 @@ class LinearReLU(Linear):
         return gated
 
 
+class Linears:
+    """A product for each weight."""
+
+    matmul: Any = staticmethod(np.matmul)
+
+    def forward(self, x: np.ndarray, *parameters: np.ndarray) -> tuple[np.ndarray, ...]:
+        self.x, self.weights = rows(x), parameters[::2]
+        ys = [self.matmul(self.x, weight) for weight in self.weights]
+        for y, bias in zip(ys, parameters[1::2], strict=True):
+            _add_bias(y, dense(bias), Linear.floor)
+        return tuple(y.reshape(*x.shape[:-1], -1) for y in ys)
+
+    def backward(self, dys: tuple[np.ndarray | None, ...]) -> tuple[np.ndarray | None, ...]:
+        dx: Any = None
+        dparameters: list[Any] = []
+        for dy, weight in zip(dys, self.weights, strict=True):
+            if dy is None:
+                dparameters += [None, None]
+                continue
+            drows, dbias = rows(dy), np.zeros(dy.shape[-1], np.float32)
+            _sum_rows(drows, dbias)
+            dparameters += [self.matmul(self.x.T, drows), dbias]
+            share = self.matmul(drows, weight.T).reshape(*dy.shape[:-1], -1)
+            dx = share if dx is None else np.add(dx, share, out=dx)
+        return dx, *dparameters
+
+
 @kernel
 def _add_bias(y: np.ndarray, bias: np.ndarray, floor: np.float32) -> None:
     for n in range(y.shape[0]):
@@ -67,17 +95,17 @@ def _gate_and_sum_rows(dy: np.ndarray, y: np.ndarray, gated: np.ndarray, dbias: 
             dbias[j] += value
 
 
-class Embedding:
+class Embedding(Accumulating):
     def forward(self, table: np.ndarray, *, ids: np.ndarray, scale: float = 1.0) -> np.ndarray:
         self.shape, self.ids, self.scale = table.shape, ids, np.float32(scale)
         y = table.take(ids, axis=0)
         y *= self.scale
         return y
 
-    def backward(self, dy: np.ndarray) -> np.ndarray:
-        dtable = np.zeros(self.shape, np.float32)
+    def backward(self, dy: np.ndarray) -> np.ndarray | None:
+        dtable = self.total_or_zeros(0, np, self.shape)
         _scatter(dtable, dense(self.ids, np.int32).reshape(-1), rows(dy), self.scale)
-        return dtable
+        return self.not_yet_added(dtable)[0]
 
 
 @kernel

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from minitransformer_kernels.accumulation import Accumulating
 from minitransformer_kernels.cpu.jit import dense, kernel, rows
 from minitransformer_kernels.cpu.simd import exp, largest
 
@@ -25,7 +26,7 @@ class CrossEntropy:
         return _spread(self.dlogits * dloss, self.real, self.shape)
 
 
-class LinearCrossEntropy:
+class LinearCrossEntropy(Accumulating):
     """The loss is one number, so its gradients can be found now and merely scaled in backward."""
 
     needs_grad = True
@@ -55,8 +56,17 @@ class LinearCrossEntropy:
                 self.dtable += self.matmul(logits.T, x[part])
         return np.asarray(loss, np.float32)
 
-    def backward(self, dloss: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return _spread(self.dx * dloss, self.real, self.shape), self.dtable * dloss
+    def backward(self, dloss: np.ndarray) -> tuple[np.ndarray | None, ...]:
+        dtable = self.total_or_zeros(1, np, self.dtable.shape)
+        _add_scaled(dtable, self.dtable, np.float32(dloss))
+        return self.not_yet_added(_spread(self.dx * dloss, self.real, self.shape), dtable)
+
+
+@kernel
+def _add_scaled(total: np.ndarray, x: np.ndarray, factor: np.float32) -> None:
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            total[i, j] += factor * x[i, j]
 
 
 def _spread(values: np.ndarray, real: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

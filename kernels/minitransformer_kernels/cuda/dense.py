@@ -2,6 +2,7 @@
 
 from numpy import float32
 
+from minitransformer_kernels.accumulation import Accumulating
 from minitransformer_kernels.cuda.gemm import gemm
 from minitransformer_kernels.cuda.language import (
     WARP,
@@ -14,25 +15,25 @@ from minitransformer_kernels.cuda.language import (
     cuda,
     given,
 )
-from minitransformer_kernels.cuda.launch import empty, kernel_variants, packed
+from minitransformer_kernels.cuda.launch import array_module, empty, kernel_variants, packed
 from minitransformer_kernels.cuda.rows import (
     THREADS,
     TILE,
     Bands,
+    add_column_sums,
     as_rows,
     band_rows,
     bands_of,
     from_rows,
     my_place,
     my_vector,
-    store_column_sums,
     vector_blocks,
     vectors_in,
 )
 from minitransformer_kernels.cuda.variants import DTYPES
 from minitransformer_kernels.cuda.vectors import VECTOR, clear, load, store
 
-__all__ = ["Linear", "LinearReLU", "sum_bands"]
+__all__ = ["Linear", "LinearReLU"]
 
 
 @kernel_variants(block=(THREADS,), dtype=DTYPES)
@@ -56,11 +57,12 @@ def _column_sums(
     dy: Reals,  # (N, O)
     y: MaybeReals,  # (N, O): the output of a ReLU, to go back through first
     dz: MaybeReals,  # out (N, O): dy * [y > 0]
-    partial: Floats,  # out (bands, O): the sum over each band of dz, or else of dy
+    dbias: Floats,  # (O,): the sum of dz, or else of dy, is added to this
     bands: Bands,
+    outputs: Int,
 ) -> None:
     tile = cuda.shared.array(TILE, float32)
-    values, outputs = cuda.local.array(VECTOR, float32), cuda.local.array(VECTOR, float32)
+    values, rectified = cuda.local.array(VECTOR, float32), cuda.local.array(VECTOR, float32)
     sums = cuda.local.array(VECTOR, float32)
     clear(sums)
     (mine, c), (start, stop) = my_place(bands), band_rows(bands)
@@ -68,26 +70,16 @@ def _column_sums(
         at = row * bands.pitch + c
         load(values, dy, at)
         if given(y):
-            load(outputs, y, at)
+            load(rectified, y, at)
             for j in range(VECTOR):
-                values[j] = values[j] if outputs[j] > ZERO else ZERO
+                values[j] = values[j] if rectified[j] > ZERO else ZERO
             store(dz, at, values)
         for j in range(VECTOR):
             sums[j] += values[j]
-    store_column_sums(partial, cuda.blockIdx.x * bands.pitch, sums, tile, bands)
+    add_column_sums(dbias, outputs, sums, tile, bands)
 
 
-def sum_bands(partial: Array) -> Array:
-    """Finish a sum down the columns: the same kernel again, with all of `partial` as one band."""
-    if len(partial) == 1:
-        return partial[0]
-    (_, stretches), bands = bands_of(partial, most_lanes=8)  # narrow, so that more blocks share it
-    total = empty(partial, (1, bands.pitch))
-    _column_sums("f32")[1, stretches](partial, None, None, total, bands._replace(height=bands.N))
-    return total[0]
-
-
-class Linear:
+class Linear(Accumulating):
     """y = x @ weight + bias. The gradients of weight and bias are float32, whatever x is."""
 
     rectify = False
@@ -99,17 +91,19 @@ class Linear:
         self.saved = x.shape, inputs, weight, y if self.rectify else None
         return from_rows(y, (*x.shape[:-1], bias.size))
 
-    def backward(self, dy: Array) -> tuple[Array, Array, Array]:
+    def backward(self, dy: Array) -> tuple[Array | None, ...]:
         shape, inputs, weight, y = self.saved
         rows, outputs = as_rows(dy), weight.shape[1]
         dz = None if y is None else empty(y, dtype=y.dtype)
         grid, bands = bands_of(rows, most_lanes=WARP)
-        partial = empty(rows, (grid[0], bands.pitch))
-        _column_sums(rows.dtype)[grid](rows, y, dz, partial, bands)
+        dbias = self.total_or_zeros(2, array_module(dy), outputs)
+        _column_sums(rows.dtype)[grid](rows, y, dz, dbias, bands, outputs)
 
-        dz = from_rows(rows if dz is None else dz, (bands.N, outputs))
-        dx, dweight = gemm(dz, weight.T), gemm(inputs.T, dz, empty(weight))
-        return dx.reshape(shape), dweight, sum_bands(partial)[:outputs]
+        dz, total = from_rows(rows if dz is None else dz, (bands.N, outputs)), self.total(1)
+        dweight = gemm(
+            inputs.T, dz, empty(weight) if total is None else total, add=total is not None
+        )
+        return self.not_yet_added(gemm(dz, weight.T).reshape(shape), dweight, dbias)
 
 
 class LinearReLU(Linear):

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import float32, int64, uint32
 
+from minitransformer_kernels.accumulation import Accumulating
 from minitransformer_kernels.cuda.language import (
     ZERO,
     Array,
@@ -30,8 +31,8 @@ from minitransformer_kernels.cuda.rows import (
     vector_blocks,
     vectors_in,
 )
-from minitransformer_kernels.cuda.variants import DTYPES, primitive
-from minitransformer_kernels.cuda.vectors import IS_HALF, VECTOR, load, store, unpack
+from minitransformer_kernels.cuda.variants import DTYPES
+from minitransformer_kernels.cuda.vectors import IS_HALF, VECTOR, atomic_add, load, store, unpack
 
 __all__ = ["Embedding"]
 
@@ -47,11 +48,6 @@ def _gather(table: Reals, ids: Ints, y: Reals, scale: Float, N: Int, vectors: In
     for j in range(VECTOR):
         values[j] *= scale
     store(y, row * pitch + c, values)
-
-
-@primitive("red.global.add.f32 [$0], $1;", takes="gf")
-def _atomic_add(array: Array, index: int, value: Float) -> None:
-    array[index] += value
 
 
 @cuda.jit(device=True)
@@ -74,10 +70,10 @@ def _scatter(dy: Reals, ids: Ints, dtable: Floats, scale: Float, size: Int, D: I
     row, c = int64(uint32(i) // uint32(D)), int64(uint32(i) % uint32(D))
     value = _number(dy[i]) * scale
     if value != ZERO:  # or all the padding would queue up to add nothing to one row
-        _atomic_add(dtable, int64(ids[row]) * D + c, value)
+        atomic_add(dtable, int64(ids[row]) * D + c, value)
 
 
-class Embedding:
+class Embedding(Accumulating):
     """y = scale * table[ids]. The table's gradient is float32."""
 
     def forward(self, table: Array, *, ids: Array, scale: float = 1.0) -> Array:
@@ -89,10 +85,10 @@ class Embedding:
 
     def backward(self, dy: Array) -> Array:
         shape, ids, scale = self.saved
-        dtable = array_module(dy).zeros(shape, float32)
+        dtable = self.total_or_zeros(0, array_module(dy), shape)
         launch = _scatter(dy.dtype)[blocks_for(dy.size, THREADS)]
         launch(packed(dy, dy.dtype), ids, dtable, scale, dy.size, shape[1])
-        return dtable
+        return self.not_yet_added(dtable)[0]
 
     @staticmethod
     def accepts(table: Array, *, ids: Array, scale: float = 1.0) -> bool:

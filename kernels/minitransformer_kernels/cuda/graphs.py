@@ -38,7 +38,7 @@ class _Reserve:
 
 
 class Graphs:
-    """Runs functions of one array, by replaying a graph wherever it has one.
+    """Runs functions of one array (or of None), by replaying a graph wherever it has one.
 
     A function must leave its results in arrays that outlive this object. Its temporaries come from
     a private pool, which all the graphs share, since only one of them runs at a time.
@@ -55,15 +55,22 @@ class Graphs:
         self.captured: dict[Hashable, tuple[Any, Array]] = {}  # each graph, and the array it reads
         self.working = True
 
-    def run(self, key: Hashable, work: Callable[[Array], None], inputs: np.ndarray) -> None:
+    def run(
+        self,
+        key: Hashable,
+        work: Callable[[Array], None],
+        inputs: np.ndarray | None,
+        warm: bool = False,
+    ) -> None:
         """`work(inputs)` on the card. Calls with one key must make the very same launches.
 
         A key's first call is never captured. It loads the kernels, and lets the model make the
-        tables that it keeps, which must not lie in the pool.
+        tables that it keeps, which must not lie in the pool. `warm` says that other work has.
         """
-        fresh = self._cupy.asarray(inputs)  # through pinned memory, so the host does not wait
+        # The upload goes through pinned memory, so the host does not wait.
+        fresh = None if inputs is None else self._cupy.asarray(inputs)
         room = self.working and len(self.captured) < _MOST_GRAPHS
-        if room and key in self._seen and key not in self.captured:
+        if room and (warm or key in self._seen) and key not in self.captured:
             try:
                 self.captured[key] = self._capture(work, fresh), fresh
             except Exception as error:  # it ran uncaptured, so capturing is what went wrong

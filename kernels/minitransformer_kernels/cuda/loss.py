@@ -9,6 +9,7 @@ import math
 import numpy as np
 from numpy import float32
 
+from minitransformer_kernels.accumulation import Accumulating
 from minitransformer_kernels.cuda.gemm import gemm
 from minitransformer_kernels.cuda.language import (
     LOWEST,
@@ -27,12 +28,27 @@ from minitransformer_kernels.cuda.language import (
     cuda,
     given,
 )
-from minitransformer_kernels.cuda.launch import array_module, empty, kernel_variants, packed
-from minitransformer_kernels.cuda.rows import as_rows, from_rows, padded_width
+from minitransformer_kernels.cuda.launch import (
+    array_module,
+    blocks_for,
+    empty,
+    kernel,
+    kernel_variants,
+    packed,
+)
+from minitransformer_kernels.cuda.rows import THREADS, as_rows, from_rows, padded_width
 from minitransformer_kernels.cuda.variants import DTYPES, primitive
 from minitransformer_kernels.cuda.vectors import VECTOR, clear, load, store
 
-__all__ = ["NEVER", "ROW_THREADS", "CrossEntropy", "LinearCrossEntropy", "load_logits", "log_total"]
+__all__ = [
+    "NEVER",
+    "ROW_THREADS",
+    "CrossEntropy",
+    "LinearCrossEntropy",
+    "load_logits",
+    "log_total",
+    "whole_vectors",
+]
 
 ROW_THREADS = 128  # a row is as long as the vocabulary: too much for one warp
 NEVER = float32(-np.inf)  # the logit of a token that cannot occur
@@ -142,7 +158,7 @@ class CrossEntropy:
         return dloss / _BOOST * packed(from_rows(*self.saved))
 
 
-class LinearCrossEntropy:
+class LinearCrossEntropy(Accumulating):
     """cross_entropy(x @ table^T), a band of rows at a time, so the logits never all exist.
 
     Both gradients are float32: they are made before `dloss`, with its loss scale, is known.
@@ -155,7 +171,7 @@ class LinearCrossEntropy:
     ) -> Array:
         N, (V, D) = targets.size, table.shape
         rows, targets = packed(x, x.dtype).reshape(N, D), packed(targets, np.int32).reshape(N)
-        table, losses = _whole_vectors(table), empty(x, (N,))
+        table, losses = whole_vectors(table), empty(x, (N,))
         dx, dtable = (empty(rows), empty(table)) if self.needs_grad else (None, None)
         step = max(_LOGIT_BYTES // (len(table) * x.dtype.itemsize), 1)
         for first in range(0, N, step):
@@ -171,12 +187,21 @@ class LinearCrossEntropy:
             self.saved = dx.reshape(x.shape), dtable[:V]
         return losses.sum()
 
-    def backward(self, dloss: Array) -> tuple[Array, Array]:
+    def backward(self, dloss: Array) -> tuple[Array | None, ...]:
         (dx, dtable), factor = self.saved, dloss / _BOOST
-        return factor * dx, factor * dtable
+        total = self.total_or_zeros(1, array_module(dx), dtable.shape)
+        _add_scaled[blocks_for(total.size, THREADS)](total, dtable, packed(factor), total.size)
+        return self.not_yet_added(factor * dx, total)
 
 
-def _whole_vectors(table: Array) -> Array:
+@kernel(block=(THREADS,))
+def _add_scaled(total: Floats, x: Floats, factor: Floats, size: Int) -> None:
+    i = cuda.grid(1)
+    if i < size:
+        total[i] += factor[0] * x[i]
+
+
+def whole_vectors(table: Array) -> Array:
     """Add tokens of zeros until a row of logits is whole vectors, as cuBLAS too prefers."""
     V, D = table.shape
     if padded_width(V, table) == V:

@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy import float32
 
-from minitransformer_kernels.cuda.dense import sum_bands
+from minitransformer_kernels.accumulation import Accumulating
 from minitransformer_kernels.cuda.language import (
     ONE,
     WARP,
@@ -24,23 +24,23 @@ from minitransformer_kernels.cuda.language import (
     cuda,
     given,
 )
-from minitransformer_kernels.cuda.launch import empty, kernel_variants
+from minitransformer_kernels.cuda.launch import array_module, empty, kernel_variants
 from minitransformer_kernels.cuda.noise import Drop, drop_arguments, drop_out, site_key
 from minitransformer_kernels.cuda.rows import (
     THREADS,
     TILE,
     Bands,
+    add_column_sums,
     as_rows,
     band_rows,
     bands_of,
     from_rows,
     my_place,
-    store_column_sums,
 )
 from minitransformer_kernels.cuda.variants import DTYPES
 from minitransformer_kernels.cuda.vectors import VECTOR, clear, load, store
 
-__all__ = ["LayerNorm", "ResidualNorm", "load_once", "row_mean"]
+__all__ = ["LayerNorm", "ResidualNorm", "ResidualPreNorm", "load_once", "row_mean"]
 
 _WIDEST = THREADS * 4  # features: a float32 vector for each thread of a block
 
@@ -104,7 +104,7 @@ def _layer_norm_forward(
     gain: Reals,  # (D,)
     bias: Reals,  # (D,)
     y: Reals,  # out (N, D)
-    summed: MaybeReals,  # out (N, D): x + dropout(update), for backward
+    summed: MaybeReals,  # out (N, D): x + dropout(update)
     draw: MaybeUInts,
     drop: Drop,
     bands: Bands,
@@ -141,11 +141,13 @@ def _layer_norm_forward(
 @kernel_variants(block=(THREADS,), dtype=DTYPES)
 def _layer_norm_backward(
     dy: Reals,  # (N, D)
+    dsummed: MaybeReals,  # (N, D): the gradient from any other use of `summed`
     summed: Reals,  # (N, D): what was normalised
     gain: Reals,  # (D,)
     dx: Reals,  # out (N, D)
     dupdate: MaybeReals,  # out (N, D)
-    partial: Floats,  # out (bands, 2, D): each band's share of dgain and of dbias
+    total_dgain: Floats,  # (D,): each band adds its share
+    total_dbias: Floats,
     draw: MaybeUInts,
     drop: Drop,
     bands: Bands,
@@ -184,58 +186,87 @@ def _layer_norm_backward(
         if inside:
             for j in range(VECTOR):
                 d[j] = r * (d[j] - mean_dn - n[j] * mean_dn_n)
+            if given(dsummed):
+                load(n, dsummed, at)
+                for j in range(VECTOR):
+                    d[j] += n[j]
             store(dx, at, d)
             if given(dupdate):
                 drop_out(d, key, drop, row, c)
                 store(dupdate, at, d)
 
-    store_column_sums(partial, 2 * cuda.blockIdx.x * bands.pitch, dgain, tile, bands)
-    store_column_sums(partial, (2 * cuda.blockIdx.x + 1) * bands.pitch, dbias, tile, bands)
+    add_column_sums(total_dgain, D, dgain, tile, bands)
+    add_column_sums(total_dbias, D, dbias, tile, bands)
 
 
-class ResidualNorm:
-    """layer_norm(x + dropout(update)). The gradients of gain and bias are float32."""
+class _Norm(Accumulating):
+    """The two launches that all three ops share. The gradients of gain and bias are float32."""
 
     needs_grad = True
-
-    def forward(
-        self, x: Array, update: Array, gain: Array, bias: Array, *, noise: Any, eps: float = 1e-5
-    ) -> Array:
-        rows, gain, D = as_rows(x), as_rows(gain), x.shape[-1]
-        y = empty(rows, dtype=x.dtype)
-        summed = empty(rows, dtype=x.dtype) if update is not None and self.needs_grad else None
-        (grid, bands), (draw, drop) = bands_of(rows), drop_arguments(noise, x.shape)
-        launch = _layer_norm_forward(x.dtype)[grid]
-        launch(rows, as_rows(update), gain, as_rows(bias), y, summed, draw, drop, bands, D, eps)
-        self.saved = rows if update is None else summed, gain, draw, drop, eps
-        return from_rows(y, x.shape)
-
-    def backward(self, dy: Array) -> tuple[Array, Array, Array, Array]:
-        summed, gain, draw, drop, eps = self.saved
-        (grid, bands), D = bands_of(summed), dy.shape[-1]
-        dx, partial = empty(summed, dtype=dy.dtype), empty(summed, (grid[0], 2 * bands.pitch))
-        dupdate = None if draw is None else empty(summed, dtype=dy.dtype)
-        launch = _layer_norm_backward(dy.dtype)[grid]
-        launch(as_rows(dy), summed, gain, dx, dupdate, partial, draw, drop, bands, D, eps)
-
-        sums, dx = sum_bands(partial).reshape(2, -1), from_rows(dx, dy.shape)
-        dupdate = dx if dupdate is None else from_rows(dupdate, dy.shape)  # if nothing was dropped
-        return dx, dupdate, sums[0, :D], sums[1, :D]
 
     @staticmethod
     def accepts(x: Array, *others: Array, **options: Any) -> bool:
         return x.shape[-1] <= _WIDEST
 
+    def _forward(self, arrays: tuple[Array, ...], noise: Any, eps: float, keep_sum: bool) -> Array:
+        (rows, update, gain, bias), shape = map(as_rows, arrays), arrays[0].shape
+        y = empty(rows, dtype=rows.dtype)
+        summed = empty(rows, dtype=rows.dtype) if keep_sum else None
+        (grid, bands), (draw, drop) = bands_of(rows), drop_arguments(noise, shape)
+        launch = _layer_norm_forward(rows.dtype)[grid]
+        launch(rows, update, gain, bias, y, summed, draw, drop, bands, shape[-1], eps)
+        self.summed = rows if update is None else summed
+        self.saved = gain, draw, drop, eps
+        return from_rows(y, shape)
 
-class LayerNorm:
-    """The same kernels, with no update to add."""
+    def _backward(self, dy: Array, dsummed: Array | None, gain_input: int) -> tuple[Array, ...]:
+        """dx, dupdate, dgain and dbias."""
+        summed, (gain, draw, drop, eps) = self.summed, self.saved
+        (grid, bands), D = bands_of(summed), dy.shape[-1]
+        dx = empty(summed, dtype=dy.dtype)
+        dupdate = None if draw is None else empty(summed, dtype=dy.dtype)
+        totals = [self.total_or_zeros(gain_input + i, array_module(dy), D) for i in (0, 1)]
+        arrays = as_rows(dy), as_rows(dsummed), summed, gain, dx, dupdate, *totals
+        _layer_norm_backward(dy.dtype)[grid](*arrays, draw, drop, bands, D, eps)
 
-    accepts = staticmethod(ResidualNorm.accepts)
+        dx = from_rows(dx, dy.shape)
+        dupdate = dx if dupdate is None else from_rows(dupdate, dy.shape)  # if nothing was dropped
+        return dx, dupdate, *totals
+
+
+class LayerNorm(_Norm):
+    """There is no update to add."""
 
     def forward(self, x: Array, gain: Array, bias: Array, *, eps: float = 1e-5) -> Array:
-        self.norm = ResidualNorm()
-        return self.norm.forward(x, None, gain, bias, noise=None, eps=eps)
+        return self._forward((x, None, gain, bias), None, eps, keep_sum=False)
 
-    def backward(self, dy: Array) -> tuple[Array, Array, Array]:
-        dx, _, dgain, dbias = self.norm.backward(dy)
-        return dx, dgain, dbias
+    def backward(self, dy: Array) -> tuple[Array | None, ...]:
+        dx, _, dgain, dbias = self._backward(dy, None, gain_input=1)
+        return self.not_yet_added(dx, dgain, dbias)
+
+
+class ResidualNorm(_Norm):
+    """layer_norm(x + dropout(update))."""
+
+    def forward(
+        self, x: Array, update: Array, gain: Array, bias: Array, *, noise: Any, eps: float = 1e-5
+    ) -> Array:
+        return self._forward((x, update, gain, bias), noise, eps, keep_sum=self.needs_grad)
+
+    def backward(self, dy: Array) -> tuple[Array | None, ...]:
+        return self.not_yet_added(*self._backward(dy, None, gain_input=2))
+
+
+class ResidualPreNorm(_Norm):
+    """The same, but the sum is a result too, because pre-norm's residual stream goes on from it."""
+
+    def forward(
+        self, x: Array, update: Array, gain: Array, bias: Array, *, noise: Any, eps: float = 1e-5
+    ) -> tuple[Array, Array]:
+        y = self._forward((x, update, gain, bias), noise, eps, keep_sum=True)
+        return from_rows(self.summed, x.shape), y
+
+    def backward(self, dys: tuple[Array, ...]) -> tuple[Array | None, ...]:
+        dsummed, dy = dys
+        dy = array_module(dsummed).zeros_like(dsummed) if dy is None else dy
+        return self.not_yet_added(*self._backward(dy, dsummed, gain_input=2))

@@ -4,20 +4,20 @@ import math
 
 from numpy import float32
 
-from minitransformer_kernels.cuda.dense import sum_bands
+from minitransformer_kernels.accumulation import Accumulating
 from minitransformer_kernels.cuda.language import ONE, ZERO, Array, Float, Floats, Int, Reals, cuda
-from minitransformer_kernels.cuda.launch import empty, kernel_variants
+from minitransformer_kernels.cuda.launch import array_module, empty, kernel_variants
 from minitransformer_kernels.cuda.norm import LayerNorm, load_once, row_mean
 from minitransformer_kernels.cuda.rows import (
     THREADS,
     TILE,
     Bands,
+    add_column_sums,
     as_rows,
     band_rows,
     bands_of,
     from_rows,
     my_place,
-    store_column_sums,
 )
 from minitransformer_kernels.cuda.variants import DTYPES
 from minitransformer_kernels.cuda.vectors import VECTOR, clear, load, store
@@ -61,7 +61,7 @@ def _rms_norm_backward(
     x: Reals,
     gain: Reals,
     dx: Reals,
-    partial: Floats,  # out (bands, D): each band's share of dgain
+    total_dgain: Floats,  # (D,): each band adds its share
     bands: Bands,
     D: Int,
     eps: Float,
@@ -91,10 +91,10 @@ def _rms_norm_backward(
             for j in range(VECTOR):
                 d[j] = r * (d[j] - n[j] * mean_dn_n)
             store(dx, at, d)
-    store_column_sums(partial, cuda.blockIdx.x * bands.pitch, dgain, tile, bands)
+    add_column_sums(total_dgain, D, dgain, tile, bands)
 
 
-class RMSNorm:
+class RMSNorm(Accumulating):
     """The gradient of the gain is float32."""
 
     accepts = staticmethod(LayerNorm.accepts)
@@ -106,9 +106,9 @@ class RMSNorm:
         self.saved = rows, gain, eps
         return from_rows(y, x.shape)
 
-    def backward(self, dy: Array) -> tuple[Array, Array]:
+    def backward(self, dy: Array) -> tuple[Array | None, ...]:
         rows, gain, eps = self.saved
         (grid, bands), D = bands_of(rows), dy.shape[-1]
-        dx, partial = empty(rows, dtype=dy.dtype), empty(rows, (grid[0], bands.pitch))
-        _rms_norm_backward(dy.dtype)[grid](as_rows(dy), rows, gain, dx, partial, bands, D, eps)
-        return from_rows(dx, dy.shape), sum_bands(partial)[:D]
+        dx, dgain = empty(rows, dtype=dy.dtype), self.total_or_zeros(1, array_module(dy), D)
+        _rms_norm_backward(dy.dtype)[grid](as_rows(dy), rows, gain, dx, dgain, bands, D, eps)
+        return self.not_yet_added(from_rows(dx, dy.shape), dgain)

@@ -24,12 +24,13 @@ from numpy import int64, uint32
 from minitransformer_kernels.cuda.language import ZERO, Array, Int, cuda
 from minitransformer_kernels.cuda.launch import array_module, blocks_for, packed
 from minitransformer_kernels.cuda.variants import constant
-from minitransformer_kernels.cuda.vectors import VECTOR
+from minitransformer_kernels.cuda.vectors import VECTOR, atomic_add
 
 __all__ = [
     "THREADS",
     "TILE",
     "Bands",
+    "add_column_sums",
     "as_rows",
     "band_rows",
     "bands_of",
@@ -37,7 +38,6 @@ __all__ = [
     "my_place",
     "my_vector",
     "padded_width",
-    "store_column_sums",
     "vector_blocks",
     "vectors_in",
 ]
@@ -120,20 +120,19 @@ def band_rows(bands: Bands) -> tuple[int, int]:
 
 
 @cuda.jit(device=True)
-def store_column_sums(out: Array, start: int, sums: Array, tile: Array, bands: Bands) -> None:
-    """Add up the `sums` of the threads that share columns, into the row of `out` at `start`.
+def add_column_sums(total: Array, D: int, sums: Array, tile: Array, bands: Bands) -> None:
+    """Add the `sums` of the threads that share columns to `total`, which is D wide.
 
-    Atomic additions would be shorter, but their order changes from run to run, and the rounding
-    with it.
+    They meet in shared memory first, so that a band makes one atomic addition for each column.
     """
     for j in range(VECTOR):
         tile[cuda.threadIdx.x * VECTOR + j] = sums[j]
     cuda.syncthreads()
     width = bands.lanes * VECTOR
     first = cuda.blockIdx.y * width
-    for c in range(cuda.threadIdx.x, min(width, bands.pitch - first), THREADS):
-        total = ZERO
+    for c in range(cuda.threadIdx.x, min(width, D - first), THREADS):
+        column = ZERO
         for row in range(bands.at_once):
-            total += tile[row * width + c]
-        out[start + first + c] = total
+            column += tile[row * width + c]
+        atomic_add(total, first + c, column)
     cuda.syncthreads()  # the next call will overwrite `tile`

@@ -19,6 +19,7 @@ __all__ = [
     "VECTOR",
     "as_float",
     "as_word",
+    "atomic_add",
     "clear",
     "load",
     "load_words",
@@ -52,6 +53,12 @@ def store_words(array: Array, index: int, a: UInt, b: UInt, c: UInt, d: UInt) ->
     entries = np.array([a, b, c, d], uint32).view(array.dtype)
     for i, entry in zip(_sixteen_bytes(array, index), entries, strict=True):
         array[i] = entry
+
+
+@primitive("red.global.add.f32 [$0], $1;", takes="gf")
+def atomic_add(array: Array, index: int, value: Float) -> None:
+    """array[index] += value, safely among blocks. Their order varies, and the rounding with it."""
+    array[index] += value
 
 
 @primitive("mov.b32 $0, $1;", takes="r", gives="f")

@@ -147,7 +147,9 @@ def _is_mask(x: np.ndarray) -> bool:
     return bool(((x == 0) | (x == 1) | (x <= -1e4)).all() and (x == 0).any() and x.any())
 
 
-def _guarded(backward: Callable[[Any], Any], name: str, dy: np.ndarray) -> Any:
+def _guarded(backward: Callable[[Any], Any], name: str, dy: Any) -> Any:
+    if isinstance(dy, tuple):  # of an op with several outputs, which is one of ours
+        return backward(dy)
     result = backward(lent := np.array(dy))
     if not np.array_equal(lent, dy, equal_nan=True):
         raise BrokenOpError(f"{name}.backward changed dy, which others may share. Work on a copy.")

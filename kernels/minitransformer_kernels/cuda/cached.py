@@ -1,0 +1,172 @@
+"""Attention for one new token, reading the KV cache in place.
+
+One query is too few for tiles, so a warp takes a head of a hypothesis. `lanes` threads lie along
+a key, a vector each, and the warp meets `WARP / lanes` keys at a time. Each of those groups keeps
+an online softmax of its own, and they are merged at the end.
+"""
+
+import math
+from typing import Any
+
+from numpy import float32, int32, int64
+
+from minitransformer_kernels.cuda.language import (
+    LOWEST,
+    ONE,
+    WARP,
+    ZERO,
+    Array,
+    Float,
+    Int,
+    Ints,
+    MaybeFloats,
+    MaybeInts,
+    Reals,
+    cuda,
+    given,
+    lanes_max,
+    lanes_sum,
+)
+from minitransformer_kernels.cuda.launch import blocks_for, empty, kernel_variants, packed
+from minitransformer_kernels.cuda.rows import THREADS, as_rows, from_rows, vectors_in
+from minitransformer_kernels.cuda.tiles import Layout, head_slope, length, shared_head
+from minitransformer_kernels.cuda.variants import DTYPES
+from minitransformer_kernels.cuda.vectors import VECTOR, clear, load, store
+
+__all__ = ["attend_to_slots", "store_at"]
+
+_WIDEST = WARP * 4  # features in a head: a float32 vector for each lane
+
+
+@cuda.jit(device=True)
+def _across_groups(value: Float, lanes: int) -> Float:
+    """The sum over the lanes that have the same place in their group."""
+    distance = lanes
+    while distance < WARP:
+        value += cuda.shfl_xor_sync(0xFFFFFFFF, value, distance)
+        distance *= 2
+    return value
+
+
+@kernel_variants(block=(WARP,), dtype=DTYPES)
+def _attend_to_slots(
+    q: Reals,  # (B, H, d_k)
+    keys: Reals,  # (slots, kv_heads, d_k)
+    values: Reals,  # (slots, kv_heads, d_v)
+    y: Reals,  # out (B, H, d_v)
+    slots: Ints,  # (B, S)
+    k_lengths: MaybeInts,
+    slopes: MaybeFloats,
+    bias: MaybeFloats,  # (H, S)
+    position: MaybeInts,  # (1,): added to the offset. A graph would freeze a plain number.
+    n: Layout,
+    lanes: Int,
+) -> None:
+    query, x = cuda.local.array(VECTOR, float32), cuda.local.array(VECTOR, float32)
+    sums = cuda.local.array(VECTOR, float32)
+    b, h = cuda.blockIdx.x, cuda.blockIdx.y
+    group, c = cuda.threadIdx.x // lanes, cuda.threadIdx.x % lanes * VECTOR
+    t = n.offset + (position[0] if given(position) else 0)
+    count = min(length(k_lengths, b, n.S), t + 1) if n.causal else length(k_lengths, b, n.S)
+    slope, kv_head = head_slope(slopes, h), shared_head(n, h)
+    clear(query)
+    if c < n.d_k:
+        load(query, q, (b * n.H + h) * n.d_k + c)
+
+    clear(sums)
+    top, total = LOWEST, ZERO
+    for start in range(0, count, WARP // lanes):
+        s, dot = start + group, ZERO
+        head = int64(slots[b * n.S + s]) * n.kv_heads + kv_head if s < count else 0
+        if s < count and c < n.d_k:
+            load(x, keys, head * n.d_k + c)
+            for j in range(VECTOR):
+                dot += query[j] * x[j]
+        score = lanes_sum(dot, lanes) * n.scale - slope * abs(float32(t - s))
+        if s < count:
+            score += bias[h * n.S + s] if given(bias) else ZERO
+            new_top = max(top, score)
+            shrink, weight = math.exp(top - new_top), math.exp(score - new_top)
+            top, total = new_top, total * shrink + weight
+            if c < n.d_v:
+                load(x, values, head * n.d_v + c)
+                for j in range(VECTOR):
+                    sums[j] = sums[j] * shrink + weight * x[j]
+
+    shrink = math.exp(top - lanes_max(top, WARP))
+    total = _across_groups(total * shrink, lanes)
+    inverse = ZERO if total == ZERO else ONE / total  # a query that saw nothing gives zeros
+    for j in range(VECTOR):
+        sums[j] = _across_groups(sums[j] * shrink, lanes) * inverse
+    if group == 0 and c < n.d_v:
+        store(y, (b * n.H + h) * n.d_v + c, sums)
+
+
+def attend_to_slots(
+    q: Array,
+    keys: Array,
+    values: Array,
+    *,
+    slots: Array,
+    mask: Any,
+    slopes: Array | None = None,
+    bias: Array | None = None,
+    position: Array | None = None,
+) -> Array:
+    """Row b of q (B, 1, H, d_k) attends to the keys and values numbered slots[b]."""
+    (B, _, H, d_k), (_, kv_heads, d_v), S = q.shape, values.shape, slots.shape[1]
+    q, keys, values = as_rows(packed(q, keys.dtype)), as_rows(keys), as_rows(values)
+    pitches = keys.shape[1], values.shape[1]
+    n = Layout(
+        1, S, H, kv_heads, H // kv_heads, *pitches, bool(mask.causal), mask.offset, d_k**-0.5
+    )
+    lanes = 1 << (max(vectors_in(keys), vectors_in(values)) - 1).bit_length()
+    y = empty(q, (B * H, n.d_v), q.dtype)
+    options = packed(mask.k_lengths, int32), packed(slopes), packed(bias), position
+    _attend_to_slots(q.dtype)[B, H](q, keys, values, y, packed(slots, int32), *options, n, lanes)
+    return from_rows(y, (B, 1, H, d_v))
+
+
+def _accepts(
+    q: Array,
+    keys: Array,
+    values: Array,
+    *,
+    slots: Array,
+    mask: Any,
+    slopes: Array | None = None,
+    bias: Array | None = None,
+) -> bool:
+    """Anything odd goes to the plain function, which checks its arguments."""
+    (B, S), H, (_, kv_heads, d_k) = slots.shape, q.shape[2], keys.shape
+    optional = (mask.k_lengths, (B,)), (slopes, (H,)), (bias, (H, 1, S))
+    return (
+        q.shape == (B, 1, H, d_k)
+        and H % kv_heads == 0
+        and (values.shape[:2], values.dtype) == (keys.shape[:2], keys.dtype)
+        and max(d_k, values.shape[2]) <= _WIDEST
+        and mask.q_lengths is None
+        and (bias is None or (slopes is None and kv_heads == H))
+        and all(x is None or (type(x), x.shape) == (type(q), shape) for x, shape in optional)
+    )
+
+
+attend_to_slots.accepts = _accepts  # type: ignore[attr-defined]
+
+
+@kernel_variants(block=(THREADS,), dtype=DTYPES)
+def _store_at(
+    keys: Reals, values: Reals, k: Reals, v: Reals, position: Ints, k_size: Int, v_size: Int
+) -> None:
+    i, t = cuda.grid(1), int64(position[0])
+    if i < k_size:
+        keys[t * k_size + i] = k[i]
+    if i < v_size:
+        values[t * v_size + i] = v[i]
+
+
+def store_at(position: Array, keys: Array, values: Array, k: Array, v: Array) -> None:
+    """keys[position] = k and values[position] = v, for a position (1,) that is on the card."""
+    k, v = packed(k, keys.dtype), packed(v, keys.dtype)
+    launch = _store_at(keys.dtype)[blocks_for(max(k.size, v.size), THREADS)]
+    launch(keys, values, k, v, position, k.size, v.size)
