@@ -27,7 +27,7 @@ from minitransformer.training.gradients import Gradients
 __all__ = ["main"]
 
 _SECONDS = 2.0  # for which each size is timed
-_LEAST_RATE = 200  # tokens a second on the toy. A device below that would never finish `tiny`.
+_LEAST_RATE = 6e7  # multiplications a second. Any hardware does far more, and a simulator less.
 _BEAM, _SMOOTHING = 4, 0.1
 
 
@@ -45,19 +45,28 @@ _SIZES = [_Size("a toy model", _TOY, 2, 4), _Size("tiny", ModelConfig.preset("ti
 def main(what: str, device: str, kernels: str, plan: Plan) -> None:
     """Measure "training" or "translation"."""
     rng = np.random.default_rng(0)
-    for name, config, sentences, length in _SIZES:
+    slow = _is_too_slow(device)
+    for name, config, sentences, length in _SIZES[:1] if slow else _SIZES:
         model = Transformer(config, rng).to(device)
         sources, targets = rng.integers(4, config.vocab_size, (2, sentences, length - 1)).tolist()
         if what == "training":
             with backend.use_kernels(kernels), workers(None, device) as pool:
-                rate = _rate(_training(model, Batch.of(sources, targets), plan, pool), model)
+                rate = _rate(_training(model, Batch.of(sources, targets), plan, pool), model, slow)
             how = f"{sentences * length:,} tokens a step, {plan}"
         else:
-            rate = _rate(_translation(model, sources, kernels), model)
+            rate = _rate(_translation(model, sources, kernels, plan), model, slow)
             how = f"{sentences} sentences at once, beam {_BEAM}"
         print(f"{rate:,.0f} tokens/s on {device}: {name}, {how}", flush=True)
-        if rate < _LEAST_RATE:
-            return
+
+
+def _is_too_slow(device: str) -> bool:
+    """Whether it would never finish `tiny`. A toy's own rate cannot tell: the host sets that."""
+    x, times = backend.to_device(np.ones(2**20, np.float32), device), []
+    for _ in range(4):  # the first compiles
+        start = time.perf_counter()
+        backend.to_host((x * x)[:1])
+        times.append(time.perf_counter() - start)
+    return x.size < _LEAST_RATE * min(times)
 
 
 def _training(model: Transformer, batch: Batch, plan: Plan, pool: Workers) -> Callable[[], int]:
@@ -73,9 +82,11 @@ def _training(model: Transformer, batch: Batch, plan: Plan, pool: Workers) -> Ca
     return step
 
 
-def _translation(model: Transformer, sources: list[list[int]], kernels: str) -> Callable[[], int]:
+def _translation(
+    model: Transformer, sources: list[list[int]], kernels: str, plan: Plan
+) -> Callable[[], int]:
     tokenizer = Tokenizer.train(["only the special tokens are used"], 32)
-    translator = Translator(model, tokenizer, kernels=kernels, quiet=True)
+    translator = Translator(model, tokenizer, kernels=kernels, quiet=True, _plan=plan)
 
     def translate() -> int:
         found = translator._search(sources, _BEAM, 0.6, 1, len(sources))
@@ -84,7 +95,7 @@ def _translation(model: Transformer, sources: list[list[int]], kernels: str) -> 
     return translate
 
 
-def _rate(work: Callable[[], int], model: Transformer) -> float:
+def _rate(work: Callable[[], int], model: Transformer, slow: bool) -> float:
     """`work` returns its tokens. The first calls compile and capture, so they are not timed."""
 
     def wait() -> float:
@@ -98,7 +109,7 @@ def _rate(work: Callable[[], int], model: Transformer) -> float:
     tokens, start = 0, wait()
     while time.perf_counter() - start < _SECONDS:
         tokens += work()
-        if tokens < _LEAST_RATE * _SECONDS:  # or a slow device would be sent hours of work
+        if slow:  # or it would be sent hours of work
             wait()
     return tokens / (wait() - start)
 

@@ -103,6 +103,7 @@ def test_the_rate_is_tokens_over_seconds_and_a_slow_device_stops_early(monkeypat
         return tick
 
     monkeypatch.setattr(speed, f"_{what}", timed)
+    monkeypatch.setattr(speed, "_is_too_slow", lambda device: True)
     monkeypatch.setattr(speed, "time", SimpleNamespace(perf_counter=lambda: now[0]))
     speed.main(what, "cpu", "plain", Plan())
     (line,) = capsys.readouterr().out.splitlines()
