@@ -260,6 +260,33 @@ check()
 
 
 @pytest.mark.gpu
+@pytest.mark.slow
+@needs_mock
+def test_training_and_translating_check_before_they_open_an_exclusive_card(
+    card, no_results, tmp_path
+):
+    code = """
+import sys, pathlib, minitransformer as mt
+from minitransformer.backend import first_use
+from tests.cuda import toys
+
+first_use._check_here = lambda *_: sys.exit("a check found the card taken")
+run = pathlib.Path(sys.argv[2]) / "run"
+if sys.argv[1] == "train":
+    settings = toys.settings(run.parent) | {"precision": "float32", "quiet": False}
+    mt.train(out=run, device="cuda", **settings)
+else:  # which needs checks that training did not
+    mt.Translator.load(run, device="cuda", precision="fp16").translate(["a dog"])
+"""
+    for job in ("train", "translate"):
+        command = [sys.executable, "-c", code, job, tmp_path]
+        variables = os.environ | {"MOCKCARD_EXCLUSIVE": "1"}
+        done = subprocess.run(command, env=variables, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        assert "Checking" in done.stderr and "slower" not in done.stderr
+
+
+@pytest.mark.gpu
 def test_the_check_passes_on_a_sound_card(card):
     assert first_use.kernel_problem(print) is None
 

@@ -20,6 +20,7 @@ _ATTRIBUTES = {  # by enum cudaDeviceAttr
     8: USUAL_SHARED,
     10: 32,  # a warp's threads
     16: _PROCESSORS,
+    20: 3 if EXCLUSIVE else 0,  # the compute mode
     75: CAPABILITY // 10,
     76: CAPABILITY % 10,
     97: MOST_SHARED,

@@ -74,6 +74,10 @@ def _take_card() -> None:
         raise Refusal(Error.DEVICE_UNAVAILABLE) from None
 
 
+if EXCLUSIVE:  # since CUDA 12, choosing a device makes a context
+    mock("cudaSetDevice")(lambda: _take_card())
+
+
 @mock("cudaMalloc")
 def _malloc(out: Pointer, size: Size) -> None:
     if EXCLUSIVE:
