@@ -5,6 +5,7 @@ whole step. The host replays it, and now and then asks whether any hypothesis is
 """
 
 from collections.abc import Callable, Collection
+from inspect import isfunction
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from minitransformer_kernels.cuda.launch import packed
 from minitransformer_kernels.cuda.loss import whole_vectors
 from minitransformer_kernels.cuda.variants import numpy_dtype
 
-from minitransformer import backend
+from minitransformer import backend, nn
 from minitransformer.autograd import Tensor
 from minitransformer.backend import Array
 from minitransformer.backend.precision import Plan, mixed_precision
@@ -47,7 +48,9 @@ class CardSearch:
         how: tuple[int, float, int],  # beam, alpha, n_best
         say: Callable[[str], None],
     ) -> None:
-        self.model, self.plan, self._ids, self._blank = model, plan, ids, list(blank)
+        self.model, self._ids, self._blank = model, ids, list(blank)
+        # A replay runs no Python, so it would skip what a user's code counts, keeps or prints.
+        self.plan = plan._replace(graphs=plan.graphs and _is_stock(model, set()))
         self._how, self._say = how, say
         self._weights: _Weights | None = None
         self._space: _Workspace | None = None
@@ -66,7 +69,7 @@ class CardSearch:
 
     def _space_for(self, B: int, S: int, room: int) -> "_Workspace":
         """The last batch's arrays and graphs serve again, unless they are far too large."""
-        old = self._space.shape if self._space else (0, 0, 0)
+        old = self._space.shape if self._space and self.plan.graphs else (0, 0, 0)
         if not (old[0] >= B and S <= old[1] <= max(2 * S, _SHORT) and room <= old[2]):
             self._space = None  # first, to free its memory
             self._weights = self._weights or _Weights(self.model, self.plan)
@@ -81,6 +84,22 @@ class CardSearch:
         banned = [[*banned_after(prefix, ids, self._blank), *filler] for prefix in prefixes]
         penalties = np.array([length_penalty(length, alpha) for length in range(room + 1)])
         return Rules(ids.start, ids.end, banned, self._blank, penalties, beam, n_best)
+
+
+def _is_stock(value: Any, seen: set[int]) -> bool:
+    """Whether all the code that a model holds is this package's."""
+    if id(value) in seen:
+        return True
+    seen.add(id(value))
+    if isinstance(value, nn.Module):
+        methods = [x for kind in type(value).__mro__ for x in vars(kind).values() if isfunction(x)]
+        ours = all(x.__globals__["__name__"].startswith("minitransformer.") for x in methods)
+        return ours and _is_stock(vars(value), seen)
+    if isinstance(value, dict | list | tuple):
+        return all(
+            _is_stock(x, seen) for x in (value.values() if isinstance(value, dict) else value)
+        )
+    return not callable(value)
 
 
 class _Weights:
@@ -168,6 +187,7 @@ class _Workspace:
             rows = packed(states.data[:, 0], table.dtype)
             logits = gemm(rows, table.T, self._xp.empty((len(rows), len(table)), np.float32))
         self.beams.advance(logits)
+        self._cache.length = 0  # `decode` left a temporary there, which would pin the graphs' pool
 
 
 def _best_hypotheses(

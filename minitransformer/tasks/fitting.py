@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import asdict, dataclass
-from functools import partial
 from typing import Any
 
 from minitransformer import backend
@@ -105,8 +104,11 @@ def fit_into(job: Job, folder: RunFolder, config: Config, ranks: Ranks | None = 
     check_memory(config, len(tokenizer), largest if device == "cpu" else 0, stacks)
     with card_memory(device):
         model = (model or build(config, len(tokenizer), job.builder)).to(device)
-    how = {"kernels": kernels, "threads": config.threads, "_plan": plan}
-    trained = partial(task.product, model, tokenizer, **how)
+
+    def trained(quiet: bool = False) -> Any:
+        made = task.product(model, tokenizer, kernels=kernels, threads=config.threads, quiet=quiet)
+        made._plan = plan
+        return made
 
     def make(sources: Any, targets: Any, rng: Any) -> Batch:
         return task.batch(sources, targets, len(tokenizer), rng)

@@ -86,7 +86,8 @@ def _translation(
     model: Transformer, sources: list[list[int]], kernels: str, plan: Plan
 ) -> Callable[[], int]:
     tokenizer = Tokenizer.train(["only the special tokens are used"], 32)
-    translator = Translator(model, tokenizer, kernels=kernels, quiet=True, _plan=plan)
+    translator = Translator(model, tokenizer, kernels=kernels, quiet=True)
+    translator._plan = plan
 
     def translate() -> int:
         found = translator._search(sources, _BEAM, 0.6, 1, len(sources))

@@ -38,6 +38,7 @@ class Trained:
     _task: ClassVar[str]
     _architecture: ClassVar[Any] = Transformer
     _stacks: ClassVar[int] = 2  # an encoder and a decoder
+    _plan: Plan | None = None  # for a GPU; float32 if unset
     _example: ClassVar[str] = ""  # of a published model that it can open
 
     def __init__(
@@ -48,9 +49,8 @@ class Trained:
         kernels: str = "fused",
         threads: int | None = None,
         quiet: bool = False,
-        _plan: Plan | None = None,  # for a GPU; float32 if unset
     ) -> None:
-        self.model, self.tokenizer, self._plan = model, tokenizer, _plan
+        self.model, self.tokenizer = model, tokenizer
         self._kernels, self._threads, self._say = kernels, threads, Progress(quiet).say
 
     @classmethod

@@ -71,13 +71,14 @@ class Translator(Trained):
         where, kind = pick_device(device, kernels, say)
         if where == "cpu" and precision not in ("auto", "float32"):
             raise UserError(f"--precision {precision} needs a GPU. The CPU translates in float32.")
-        if precision == "auto" and not is_published(run):
-            precision = (
-                "float32" if stored_config(RunFolder(run)).precision == "float32" else "auto"
-            )
-        head = network.config.d_k or network.config.d_model // network.config.heads
-        plan = pick_plan(where, kind, precision, True, head, say, insist=kind == kernels)
-        translator = cls(network.to(where), tokenizer, kernels=kind, threads=threads, _plan=plan)
+        trained_with = Config() if is_published(run) else stored_config(RunFolder(run))
+        shape = network.config if is_published(run) else trained_with
+        if precision == "auto" and trained_with.precision == "float32":
+            precision = "float32"
+        head, graphs = shape.d_k or shape.d_model // shape.heads, trained_with.graphs
+        plan = pick_plan(where, kind, precision, graphs, head, say, insist=kind == kernels)
+        translator = cls(network.to(where), tokenizer, kernels=kind, threads=threads)
+        translator._plan = plan
         if to is not None:
             if isinstance(translator.tokenizer, Tokenizer):
                 raise UserError("--to is for T5. A run translates into the language it learned.")
@@ -176,7 +177,7 @@ class Translator(Trained):
             if on_card and self._suits_card:
                 try:
                     return on_card(batch, limits)
-                except (TypeError, AttributeError, ValueError, MemoryError) as error:
+                except Exception as error:  # a user's layer may fail on a `Cursor` in any way
                     self._suits_card = False  # if the model is at fault, it fails again below
                     self._say(f"Note: the CPU steers this search, which is slower: {error}")
                 finally:

@@ -1,5 +1,7 @@
 """The search that lives on the card finds what `beam_search` finds on the CPU."""
 
+import gc
+
 import numpy as np
 import pytest
 from minitransformer_kernels.cuda import graphs
@@ -192,6 +194,7 @@ def assert_agree(pair):
     [
         lambda x, offset: x + np.sin(np.arange(offset, offset + x.shape[1]))[:, None] * x,
         lambda x, offset: x * np.array([[1 + (offset + t == 0)] for t in range(x.shape[1])]),
+        lambda x, offset: x * np.arange(1, 9)[[offset + t for t in range(x.shape[1])], None],
     ],
 )
 def test_a_layer_that_needs_the_position_as_a_number_gets_it(translators, capsys, use):
@@ -253,3 +256,71 @@ def test_the_kernel_declines_what_it_would_read_out_of_bounds(card):
         ((q, keys, card.zeros((6, 2, 129), "f4")), {}),
     ]:
         assert backend.choose(attend_to_slots, *arrays, **usual | change) is attend_to_slots
+
+
+class Remembering(mt.Transformer):
+    def decode(self, target, memory, source_lengths, cache=None):
+        y = super().decode(target, memory, source_lengths, cache)
+        if cache is None:
+            return y + mt.concatenate([y[:, :1] * 0, y[:, :-1]], 1)
+        before, cache.before = getattr(cache, "before", 0), y
+        return y + before
+
+
+class Pooling(mt.Transformer):
+    def encode(self, source, lengths):
+        memory = super().encode(source, lengths)
+        return memory + 3 * memory.mean(1, keepdims=True)  # padding would change this
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", [Remembering, Pooling])
+def test_a_users_code_runs_for_every_token_and_sees_no_extra_padding(card, kind):
+    model = sharp(kind(toys.transformer().config, np.random.default_rng(0)))
+    found, wanted, said = both(model, GRAPHS, [SOURCES[:1], SOURCES[2:3]], (1, 0.6, 1))
+    assert said == []
+    assert_same(found, wanted)
+
+
+@pytest.mark.parametrize("where", ["nowhere", "instance", "class", "list"])
+def test_only_a_model_of_stock_code_is_replayed(where, monkeypatch):
+    model = t5()
+    if where == "list":
+        model.decoder.append(lambda x, *rest: x)
+    elif where != "nowhere":
+        norm = model.decoder[0].feed_forward.norm
+        monkeypatch.setattr(norm if where == "instance" else type(norm), "forward", lambda *_: 0)
+    search = CardSearch(model, GRAPHS, IDS, BLANK, (1, 0.6, 1), print)
+    assert search.plan.graphs == (where == "nowhere")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("make", [toys.transformer, t5])  # T5 gives up a capture
+def test_searches_give_their_memory_back(card, make, monkeypatch):
+    held = []
+
+    class Memory(card.cuda.Memory):
+        def __init__(self, size):
+            super().__init__(size)
+            held.append(size)
+
+        def __del__(self):
+            held.remove(self.size)
+
+    monkeypatch.setattr(card.cuda, "Memory", Memory)  # which only the graphs' pools call by name
+    with mt.no_grad():
+        search = CardSearch(make().to("cuda"), GRAPHS, IDS, BLANK, (2, 0.6, 1), pytest.fail)
+        for _ in range(2):
+            search(SOURCES[:2], [3, 3])
+    assert held
+    del search
+    gc.collect()
+    assert not held
+
+
+def test_a_subclass_with_its_own_constructor_loads(run):
+    class Mine(mt.Translator):
+        def __init__(self, model, tokenizer, *, kernels="fused", threads=None):
+            super().__init__(model, tokenizer, kernels=kernels, threads=threads)
+
+    assert type(Mine.load(run, device="cpu")) is Mine

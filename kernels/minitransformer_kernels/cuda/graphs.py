@@ -5,6 +5,7 @@ price: shapes, addresses and scalar arguments are frozen, and only what is in ar
 """
 
 import sys
+import weakref
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from typing import Any
@@ -50,10 +51,14 @@ class Graphs:
         self._stream = cuda.Stream(non_blocking=True)  # the default stream cannot be captured
         self._reserve: Any = _Reserve(cuda, int(cuda.Device().mem_info[0] * _SHARE_OF_MEMORY))
         self._pool = cuda.MemoryPool(self._reserve)
-        self._anchor: Any = None
+        self._anchor: list[Any] = []
         self._seen: set[Hashable] = set()
         self.captured: dict[Hashable, tuple[Any, Array]] = {}  # each graph, and the array it reads
         self.working = True
+        self._release = weakref.finalize(
+            self, _release, self.captured, self._anchor, self._pool, self._stream
+        )
+        self._release.atexit = False
 
     def run(
         self,
@@ -71,10 +76,13 @@ class Graphs:
         fresh = None if inputs is None else self._cupy.asarray(inputs)
         room = self.working and len(self.captured) < _MOST_GRAPHS
         if room and (warm or key in self._seen) and key not in self.captured:
+            reason = None
             try:
                 self.captured[key] = self._capture(work, fresh), fresh
             except Exception as error:  # it ran uncaptured, so capturing is what went wrong
-                self._give_up(" ".join(str(error).split())[:200] or type(error).__name__)
+                reason = " ".join(str(error).split())[:200] or type(error).__name__
+            if reason:  # only now has the error let go of its arrays in the pool
+                self._give_up(reason)
         if key not in self.captured:
             self._seen.add(key)
             work(fresh)
@@ -90,8 +98,8 @@ class Graphs:
         if cuda.Device().mem_info[0] < self._reserve.left:  # CuPy's own pool has hoarded the rest
             self._cupy.get_default_memory_pool().free_all_blocks()
         with self._stream, cuda.using_allocator(self._pool.malloc):
-            if self._anchor is None:  # CuPy may forget a stream's blocks once none is in use
-                self._anchor = self._pool.malloc(1)
+            if not self._anchor:  # CuPy may forget a stream's blocks once none is in use
+                self._anchor.append(self._pool.malloc(1))
             self._stream.begin_capture()
             try:
                 work(inputs)
@@ -104,5 +112,13 @@ class Graphs:
     def _give_up(self, reason: str) -> None:
         self._say(f"Going on without CUDA graphs, which is slower: {reason.rstrip('.')}.")
         self._cupy.cuda.Device().synchronize()  # a replay may still be using the pool
-        self.captured, self.working = {}, False
-        self._anchor = self._pool = self._reserve = None
+        self._release()
+        self._pool = self._reserve = None
+        self.working = False
+
+
+def _release(captured: dict[Hashable, Any], anchor: list[Any], pool: Any, stream: Any) -> None:
+    """A CuPy pool that is merely dropped keeps its memory for good."""
+    captured.clear()
+    anchor.clear()
+    pool.free_all_blocks(stream)
