@@ -24,7 +24,7 @@ from minitransformer.backend.precision import Plan
 from minitransformer.backend.threads import Workers
 from minitransformer.config import Config
 from minitransformer.data.tokenizer import Specials
-from minitransformer.tasks import card_search
+from minitransformer.tasks.card_search import CardSearch
 from minitransformer.tasks.next_token import NextToken
 from minitransformer.training.gradients import Gradients
 
@@ -80,12 +80,10 @@ def _steps(plan: Plan) -> _Work:
 def _searches(plan: Plan, sentences: int) -> _Work:
     """A whole batch: the encoder, `_TOKENS` steps, and reading the results back."""
     model, sources, ids = _model(), _sentences(sentences), Specials()
-    limits, looks = [_TOKENS] * sentences, card_search._Workspace._any_alive
-    # The mock answers every question with zeros, which would end the search at the first look.
-    card_search._Workspace._any_alive = lambda self: looks(self) or True
+    limits = [_TOKENS] * sentences  # the mock's answers are zeros, so no search ends early
 
     def searcher(plan: Plan) -> Callable[[], Any]:
-        search = card_search.CardSearch(model, plan, ids, [], (_BEAM, 0.6, 1), sys.exit)
+        search = CardSearch(model, plan, ids, [], (_BEAM, 0.6, 1), sys.exit)
         return lambda: search(sources, limits)
 
     name = f"token, {sentences} x {_BEAM} rows"

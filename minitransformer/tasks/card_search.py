@@ -154,7 +154,7 @@ class _Workspace:
         return _best_hypotheses(history, np.array(limits), self.rules)
 
     def _any_alive(self) -> bool:
-        return bool(backend.to_host(self.beams.alive).any())
+        return not backend.to_host(self.beams.done).all()
 
     def _start(self, inputs: np.ndarray) -> None:
         if self._starts:

@@ -70,7 +70,7 @@ def test_the_bookkeeping_on_made_up_logits(xp, beam, alpha, n_best, limits, ties
         cache[t * rows : (t + 1) * rows] = to_host(beams.tokens)[:, 0]
         prefixes = cache[to_host(beams.slots)[:, 1 : t + 1]].tolist()
         beams.advance(xp.array([logits_after(i // beam, p) for i, p in enumerate(prefixes)]))
-        assert to_host(beams.alive).any() == (t + 1 < len(taken))
+        assert to_host(beams.done).all() == (t + 1 == len(taken))
     history = [to_host(x)[: len(taken)].reshape(len(taken), -1, beam) for x in beams.history]
     assert_same(_best_hypotheses(history, np.array(limits), rules), wanted)
     assert not to_host(beams.stuck).any()

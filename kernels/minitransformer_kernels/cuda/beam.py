@@ -113,7 +113,7 @@ def _settle(
     tokens: Ints,  # out (rows,)
     log_p: Floats,  # out (rows,)
     slots: Ints,  # out (rows, room): where each row's keys and values lie in the cache
-    alive: Ints,  # out (sentences,)
+    done: Ints,  # out (sentences,): whether none of its rows is alive
     position: Ints,
     n: Sizes,
 ) -> None:
@@ -140,7 +140,7 @@ def _settle(
                 slots[row * n.room + s] = s * n.rows + ancestor
     any_alive = lanes_max(any_alive, WARP)
     if lane == 0:
-        alive[sentence] = 1 if any_alive > ZERO else 0
+        done[sentence] = 0 if any_alive > ZERO else 1
 
 
 class Rules(NamedTuple):
@@ -156,7 +156,7 @@ class Rules(NamedTuple):
 
 
 class Beams:
-    """Call `reset`, then `advance` with the logits that follow `tokens`, until none is `alive`.
+    """Call `reset`, then `advance` with the logits that follow `tokens`, until all are `done`.
 
     The cache must keep the key of row r at step t in slot t * rows + r.
     """
@@ -178,7 +178,7 @@ class Beams:
         )
         self._log_p = xp.empty((sentences, rules.beam), float32)
         self.position, self.stuck = xp.empty(1, int32), xp.empty(1, int32)
-        self.tokens, self.alive = xp.empty((rows, 1), int32), xp.empty(sentences, int32)
+        self.tokens, self.done = xp.empty((rows, 1), int32), xp.empty(sentences, int32)
         self.slots = xp.zeros((rows, room), int32)  # so that a dead row too reads real slots
         # For each step and row: its token, its parent and its log-probability.
         self.history = [xp.empty((room, rows), dtype) for dtype in (int32, int32, float32)]
@@ -194,7 +194,7 @@ class Beams:
 
     def advance(self, logits: Array) -> None:
         """One step, from contiguous float32 logits (rows, V), which are overwritten."""
-        position, sentences, V = self.position, len(self.alive), logits.shape[1]
+        position, sentences, V = self.position, len(self.done), logits.shape[1]
         n, counts = (
             self._sizes._replace(k=min(self._sizes.beam, V)),
             self._banned.shape[1:] + self._blank.shape,
@@ -204,6 +204,6 @@ class Beams:
         _ban[n.rows](logits, self._banned, self._blank, self.tokens, position, V, *counts)
         candidates = likeliest(logits, k=n.k)
         _extend[sentences](*candidates, self._log_p, *self.history, self.stuck, position, n)
-        results = self._best, self.tokens, self._log_p, self.slots, self.alive
+        results = self._best, self.tokens, self._log_p, self.slots, self.done
         _settle[sentences](*self.history, self._limits, self._penalties, *results, position, n)
         position += 1
