@@ -24,6 +24,7 @@ class KVCache:
             past.slots = past.slots[rows]
 
     def _past(self, layer: Module, grows: bool = True) -> "Past":
+        """`grows` is False for cross-attention. Only a GPU's fixed-size cache needs to know."""
         return self._layers.setdefault(layer, Past())
 
 
