@@ -10,7 +10,8 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from minitransformer.cli.flags import MAIN, settings_flags
-from minitransformer.cli.use import FileFlag, Search, answer_lines, check_output
+from minitransformer.cli.output import FileFlag, answer_lines, check_output
+from minitransformer.cli.use import Search
 from minitransformer.config import ONLY_FOR_PAIRS, PARSER, Preset
 from minitransformer.errors import UserError
 from minitransformer.progress import Progress

@@ -2,29 +2,23 @@
 
 import json as json_module
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+from minitransformer.cli.output import FileFlag, answer_lines, check_output
 from minitransformer.config import Device, Kernels, Precision
-from minitransformer.errors import UserError
 
 __all__ = [
-    "FileFlag",
     "Search",
-    "answer_lines",
     "attention",
-    "check_output",
     "curves",
     "evaluate",
     "translate",
 ]
 
-FileFlag = Annotated[Path | None, Parameter(allow_leading_hyphen=True)]
 _Output = Annotated[Path, Parameter(alias="-o")]
 
 
@@ -112,32 +106,6 @@ def translate(
                 for text, score in found
             )
             number += len(lists)
-
-
-@contextmanager
-def answer_lines(
-    run: Path, input: Path | None, output: Path | None, encoding: str | None
-) -> Iterator[tuple[Iterator[list[str]], Callable[[Iterable[str]], None]]]:
-    """The input's lines, in chunks as they arrive, and a function that writes the answers."""
-    from minitransformer.data.streaming import as_they_come, standard_input
-    from minitransformer.data.text import read_lines
-    from minitransformer.files import atomic_write
-
-    input, output = (None if str(path) == "-" else path for path in (input, output))
-    lines = read_lines(input or standard_input(), encoding)
-    check_output(output, run, input)
-
-    def chunks() -> Iterator[list[str]]:
-        if not input and sys.stdin.isatty():
-            print("Type a sentence and press Enter. Ctrl-C ends.", file=sys.stderr)
-        yield from as_they_come(lines)
-
-    def write(answers: Iterable[str]) -> None:
-        file.writelines(f"{answer}\n".encode() for answer in answers)
-        file.flush()
-
-    with atomic_write(output) if output else nullcontext(sys.stdout.buffer) as file:
-        yield chunks(), write
 
 
 def evaluate(
@@ -261,17 +229,3 @@ def curves(run: Path, /, *, output: _Output) -> None:
     check_output(output, run)
     plots.curves(run, output)
     print(f"Wrote {output}", file=sys.stderr)
-
-
-def check_output(output: Path | None, run: Path, source: Path | None = None) -> None:
-    """A slip of -o must not cost the input, or the run."""
-    if output is None or not output.is_file():
-        return
-    from minitransformer.tasks.published import is_published
-    from minitransformer.training.run_folder import RunFolder
-
-    if source and output.samefile(source):
-        raise UserError(f"{output} is also the input. Choose another --output.")
-    own = run.expanduser().glob("*.json") if is_published(run) else RunFolder(run).files()
-    if output.suffix == ".safetensors" or any(map(output.samefile, own)):
-        raise UserError(f"{output} is part of a run, or its data. Choose another --output.")
