@@ -127,6 +127,11 @@ class Tokenizer:
     def _unknown(self, characters: Iterable[str]) -> list[str]:
         return [c for c in dict.fromkeys(characters) if UNK in self.encode([c])[0]]
 
+    def _lost(self, texts: Iterable[str]) -> list[str]:
+        """The distinct characters that `encode` makes unknown, or like ▁ reads as a space."""
+        characters = dict.fromkeys("".join(clean(text) for text in texts if not is_blank(text)))
+        return [c for c in characters if c == _MARKER or UNK in self._model.encode(c)]
+
     def _symbols(self) -> dict[str, int]:
         ids = [i for i in range(_SPECIALS, len(self)) if self._model.is_control(i)]
         return dict(zip(self.pieces(ids), ids, strict=True))

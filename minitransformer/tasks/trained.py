@@ -1,7 +1,7 @@
 """What the models of text share: opening a run or a published model, and searching in batches."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from numbers import Integral
@@ -112,6 +112,10 @@ class Trained:
         ours = isinstance(self.tokenizer, Tokenizer)
         if unknown := ours and self.tokenizer._unknown(clean(text)):
             self._say(f"Warning: the model has never seen {' '.join(unknown[:10])}")
+
+    def _warn_lost(self, texts: Sequence[str]) -> None:
+        if lost := self.tokenizer._lost(texts):
+            self._say(f"Warning: the model has never seen {' '.join(lost[:10])}")
 
     def _cache_is_sound(self) -> bool:
         return cache_is_sound(self.model)

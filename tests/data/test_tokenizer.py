@@ -81,6 +81,12 @@ def test_unseen_characters_are_unknown(tokenizer):
     assert tokenizer.decode(ids) == "warm ⁇"
 
 
+def test_lost_characters_are_listed_once_in_order(tokenizer):
+    assert tokenizer._lost(TEXTS) == []
+    texts = ["\x1b[1mwarm\t\u00a0ж", "\u2060", "▁ я ж", "wa\u00adrm z\u030c"]
+    assert tokenizer._lost(texts) == ["ж", "▁", "я", "\u00ad", "ž"]
+
+
 def test_nothing_visible_has_no_ids(tokenizer):
     assert tokenizer.encode(["", "  ", "\u200b", "\ufeff\n"]) == [[], [], [], []]
     with pytest.raises(UserError, match="no text"):
