@@ -1,7 +1,8 @@
 """A published tokenizer.json, with the methods that our own vocabularies have."""
 
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from minitransformer.data.running_text import MASK
@@ -26,6 +27,7 @@ class _Vocabulary:
         inner.no_padding()
         inner.no_truncation()
         self._size, self._settings = settings.size("vocab_size"), settings
+        self._characters: dict[str, list[int]] = {}
         known = set(inner.get_vocab().values())
         if max(known, default=self._size) >= self._size:
             raise settings.refusal("vocab_size", f"tokenizer.json has {len(known):,} subwords")
@@ -45,6 +47,30 @@ class _Vocabulary:
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
         return [self._inner.id_to_token(int(i)) or "<unused>" for i in ids]
+
+    def _lost(self, texts: Iterable[str]) -> list[str]:
+        """The visible characters that encoding drops, or turns into the unknown token."""
+        lost: dict[str, None] = {}
+        for text in map(clean, texts):
+            suspects = {c for c in set(text) if not self._alone(c)}
+            found = self._inner.encode(text, add_special_tokens=False)
+            for token, (start, end) in zip(found.ids, found.offsets, strict=True):
+                if token == self._unknown and (word := text[start:end]) != self.pieces([token])[0]:
+                    # WordPiece gives up a whole word for one character, so name that one.
+                    suspects.update([c for c in word if token in self._alone(c)] or word)
+            lost |= dict.fromkeys(c for c in text if c in suspects)
+        return [c for c in lost if not is_blank(c)]
+
+    def _alone(self, character: str) -> list[int]:
+        if character not in self._characters:
+            ids = self._inner.encode(character, add_special_tokens=False).ids
+            self._characters[character] = [i for i in ids if self.pieces([i]) != ["▁"]]
+        return self._characters[character]
+
+    @cached_property
+    def _unknown(self) -> int | None:
+        model = json.loads(self._inner.to_str())["model"]
+        return model.get("unk_id", self._inner.token_to_id(model.get("unk_token") or ""))
 
     def _ids(self, key: str, default: int | None = None) -> list[int]:
         value = self._settings.get(key, default)
