@@ -2,7 +2,6 @@
 
 import shutil
 
-import pytest
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 import minitransformer as mt
@@ -23,7 +22,7 @@ def numbered(pieces):
 
 
 def test_characters_that_t5_loses(tmp_path):
-    model = models.Unigram([(p, -1.0) for p in "<pad> </s> <unk> ▁ a é".split()], 2)
+    model = models.Unigram([(p, -1.0) for p in ["<pad>", "</s>", "<unk>", "▁", "a", "é"]], 2)
     with_tokenizer(tmp_path, "t5", model, pre_tokenizer=pre_tokenizers.Metaspace())
     texts = ["a{a\u200b e\u0301", "", "a 猫{~"]
     assert mt.Translator.load(tmp_path).tokenizer._lost(texts) == ["{", "猫", "~"]
