@@ -172,7 +172,7 @@ def _starting_point(
         if old.get("model") != record["model"]:
             raise UserError(f"Cannot resume a {old.get('model')} as a {record['model']}.")
         for part, name in (("train", "training"), ("valid", "validation")):
-            if old.get("data", {}).get(part) != record["data"][part]:
+            if folder.read_fingerprints()[part] != record["data"][part]:
                 raise UserError(
                     f"Cannot resume {folder.path}: the {name} data has changed. To train on new "
                     "data, name this run in --init-from and choose another --out."

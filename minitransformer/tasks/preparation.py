@@ -22,7 +22,15 @@ from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.errors import UserError
 from minitransformer.tasks.task import Ids, Pair, Task
 
-__all__ = ["Texts", "Tokenised", "check_coverage", "read_texts", "shorten", "tokenise"]
+__all__ = [
+    "Texts",
+    "Tokenised",
+    "check_coverage",
+    "read_texts",
+    "shorten",
+    "token_cache",
+    "tokenise",
+]
 
 _CHUNK = 10_000  # pairs tokenised at a time, to bound the lists of ints
 _Say = Callable[[str], None]
@@ -136,16 +144,19 @@ def _report_pairs(texts: Texts, pairs: Tokenised, skipped: Counter[str], say: _S
     say(f"Subwords a sentence: source {S:.0f} (up to {most_S}), target {T:.0f} (up to {most_T}).")
 
 
+def token_cache(folder: Path, fingerprint: str, tokenizer: Tokenizer, config: Config) -> TokenCache:
+    vocabulary = hashlib.sha256(tokenizer.to_bytes()).hexdigest()
+    key = f"{fingerprint} {vocabulary} {min(config.max_length, config.batch_tokens)}"
+    return TokenCache(folder, key, len(tokenizer))
+
+
 def _training_pairs(
     task: Task, texts: Texts, tokenizer: Tokenizer, config: Config, folder: Path, say: _Say
 ) -> tuple[Pairs, Counter[str]]:
     """From the cache if it fits. With them, the counts of the pairs that do not fit a batch."""
     limit = min(config.max_length, config.batch_tokens)
     setting = "--max-length" if limit == config.max_length else "--batch-tokens"
-    key = (
-        f"{texts.fingerprints['train']} {hashlib.sha256(tokenizer.to_bytes()).hexdigest()} {limit}"
-    )
-    cache = TokenCache(folder, key, len(tokenizer))
+    cache = token_cache(folder, texts.fingerprints["train"], tokenizer, config)
     if found := cache.read():
         return found
     unfit: Counter[str] = Counter()

@@ -128,6 +128,13 @@ class RunFolder:
             raise UserError(f"{self.config_path} is damaged, or is not minitransformer's.")
         return record
 
+    def read_fingerprints(self) -> dict[str, str]:
+        """Of the training and validation pairs."""
+        data = self.read_config().get("data")
+        if not isinstance(data, dict) or {type(data.get(k)) for k in ("train", "valid")} != {str}:
+            raise UserError(f"{self.config_path} is damaged: data lacks its two checksums.")
+        return data
+
     def write_tokenizer(self, proto: bytes) -> None:
         with atomic_write(self.tokenizer_path) as file:
             file.write(proto)
