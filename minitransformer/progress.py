@@ -1,21 +1,54 @@
 """Progress on standard error: a live bar on a terminal, and plain lines anywhere else."""
 
+import re
 import sys
 import time
-import unicodedata
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, TextIO
 
-__all__ = ["Progress", "printable"]
+__all__ = ["Messages", "Progress", "is_terminal", "printable"]
 
 _LINE_EVERY = 15  # seconds between plain lines
+# The control characters but LF, and the stand-ins for a file name's undecodable bytes.
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
     """Users' text may hold control characters, which a terminal would obey."""
-    return "".join("\ufffd" if unicodedata.category(c) == "Cc" and c != "\n" else c for c in text)
+    return _UNPRINTABLE.sub("\ufffd", text)
+
+
+def is_terminal(stream: Any) -> bool:
+    """Python makes a standard stream None if it was closed at the start, or has no console."""
+    try:
+        return bool(stream.isatty())
+    except (AttributeError, ValueError):
+        return False
+
+
+class Messages:
+    """Standard error, which may be closed, full or hung up. That is no reason to lose a run."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        if self._stream is not None:
+            with suppress(OSError, ValueError):
+                self._stream.write(text)
+                self._stream.flush()
+        return len(text)
+
+    def flush(self) -> None:
+        """`write` has done so."""
+
+    def isatty(self) -> bool:
+        return is_terminal(self._stream)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 class Progress:
@@ -30,20 +63,23 @@ class Progress:
         if self._bar:
             self._bar.console.out(printable(message), highlight=False)  # never read as markup
         elif not self._quiet:
-            with suppress(OSError):  # a closed terminal or pipe is no reason to lose a run
-                print(printable(message), file=sys.stderr, flush=True)
+            Messages(sys.stderr).write(f"{printable(message)}\n")
 
     @contextmanager
     def bar(self) -> Iterator[None]:
-        if self._quiet or not sys.stderr.isatty():
+        if self._quiet or not is_terminal(sys.stderr):
             yield
             return
         from rich import console, progress
 
         columns = progress.BarColumn(20), progress.TextColumn("{task.description}", markup=False)
-        screen = console.Console(stderr=True)
+        stream: Any = Messages(sys.stderr)
         with progress.Progress(
-            *columns, console=screen, transient=True, refresh_per_second=2
+            *columns,
+            console=console.Console(file=stream),
+            transient=True,
+            refresh_per_second=2,
+            redirect_stdout=is_terminal(sys.stdout),  # or results would never reach their file
         ) as bar:
             self._bar, self._task = bar, bar.add_task("compiling kernels", total=1)
             try:

@@ -2,42 +2,19 @@
 
 import contextvars
 import ctypes
-import math
-import os
 import platform
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-import psutil
 from threadpoolctl import ThreadpoolController
 
-__all__ = ["Workers", "blas_threads", "free_memory", "usable_cores", "workers"]
+from minitransformer.backend.limits import usable_cores
 
-
-def usable_cores() -> int:
-    """The physical cores that this process may use, after affinity and container limits."""
-    cores = psutil.cpu_count(logical=False) or os.cpu_count() or 1
-    if hasattr(os, "sched_getaffinity"):
-        cores = min(cores, len(os.sched_getaffinity(0)))
-    quota = _container_limit("cpu.max")  # microseconds allowed, and per how many
-    return min(cores, math.ceil(quota[0] / quota[1])) if quota else cores
-
-
-def free_memory() -> int:
-    """The bytes of host memory that this process could still get."""
-    return min([psutil.virtual_memory().available, *_container_limit("memory.max")])
-
-
-def _container_limit(name: str) -> list[int]:
-    try:
-        return [int(word) for word in Path("/sys/fs/cgroup", name).read_text().split()]
-    except (OSError, ValueError):  # not Linux, or the word "max"
-        return []
+__all__ = ["Workers", "blas_threads", "usable_cores", "workers"]
 
 
 class Workers:
@@ -70,11 +47,10 @@ def workers(threads: int | None, device: str = "cpu") -> Iterator[Workers]:
 @contextmanager
 def blas_threads(threads: int | None) -> Iterator[None]:
     """A single text cannot be shared among workers, so there the BLAS gets the cores."""
-    with _thread_pools().limit(limits=threads or _cores_once(), user_api="blas"):
+    blas = _thread_pools().select(user_api="blas")
+    allowed = [library.num_threads for library in blas.lib_controllers]  # the caller's own limit
+    with blas.limit(limits=threads or min([usable_cores(), *allowed])):
         yield
-
-
-_cores_once = cache(usable_cores)  # asking takes as long as a small model's token
 
 
 @cache

@@ -3,19 +3,20 @@
 Each command imports what it needs when it runs, so that `--help` answers at once.
 """
 
-import io
-import os
 import signal
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
 
 from minitransformer import __version__
 from minitransformer.cli import gpu, learn, parse, text, train, use
+from minitransformer.cli.overwriting import check_redirections
+from minitransformer.cli.streams import standard_streams
 from minitransformer.errors import UserError
-from minitransformer.progress import printable
+from minitransformer.progress import Progress
+from minitransformer.training.interrupts import raised_signals
 
 __all__ = ["main"]
 
@@ -25,8 +26,6 @@ _app = App(
     version=__version__,
     help_format="plaintext",
     default_parameter=Parameter(negative=()),
-    suppress_keyboard_interrupt=False,
-    result_action="return_value",
 )
 _plot = App(name="plot", help="Draw attention heads, training curves or a parse tree.", sort_key=5)
 _plot.command(use.attention)
@@ -51,34 +50,48 @@ _app.command(text.classify, sort_key=12)
 _app.command(gpu.doctor, sort_key=13)
 _app.command(gpu.kernels, sort_key=14)
 
+# What to do when memory runs out, by a parameter that the command has.
+_LESS_MEMORY = {
+    "flags": "Lower --batch-tokens (and raise --accumulate), --threads, --d-model or --layers.",
+    "search": "Lower --batch-size, --beam or --threads.",
+    "prompt": "Lower --max-tokens or --threads, or shorten --prompt.",
+    "text": "Lower --threads, or shorten the text.",
+    "sentence": "Shorten the sentence.",
+}
+
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command. A user's mistake ends in a short message and no traceback."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # pipes and Windows may default to a code page
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    try:
-        _app(arguments, exit_on_error=False, print_error=False)
-        sys.stdout.flush()
-    except CycloptsError as error:
-        _fail(f"{error}", 2)
-    except UserError as error:
-        if getattr(error, "from_rank_0", False):  # which has said it already
-            sys.exit(1)
-        _fail(str(error))
-    except BrokenPipeError:  # the reader has had enough, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(141)
-    except OSError as error:
-        _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
-    except MemoryError as error:
-        _fail(
-            f"Out of memory. Lower --batch-tokens (and raise --accumulate) or --batch-size. {error}"
-        )
-    except KeyboardInterrupt as stop:
-        sys.exit(128 + getattr(stop, "number", signal.SIGINT))
+    with standard_streams() as results:
+        given: dict[str, Any] = {}
+        try:
+            with raised_signals():
+                command, bound, _ = _app.parse_args(
+                    arguments, exit_on_error=False, print_error=False
+                )
+                bound.apply_defaults()
+                given = bound.arguments
+                results.styled = not command.__module__.startswith(__name__)  # that is, --help
+                check_redirections(given)
+                command(*bound.args, **bound.kwargs)
+                results.flush()
+        except CycloptsError as error:
+            _fail(f"{error}", 2)
+        except UserError as error:
+            if getattr(error, "from_rank_0", False):  # which has said it already
+                sys.exit(1)
+            _fail(str(error))
+        except BrokenPipeError:  # the reader has had enough, as `head` does
+            sys.exit(141)
+        except OSError as error:
+            _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
+        except MemoryError as error:
+            advice = [line for name, line in _LESS_MEMORY.items() if name in given]
+            _fail(" ".join(["Out of memory.", *advice, str(error)]).strip())
+        except KeyboardInterrupt as stop:
+            sys.exit(128 + getattr(stop, "number", signal.SIGINT))
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:
-    print(f"Error: {printable(message)}", file=sys.stderr)
+    Progress().say(f"Error: {message}")
     sys.exit(status)

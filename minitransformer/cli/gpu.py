@@ -1,8 +1,8 @@
 """The commands `doctor` and `kernels`."""
 
-import sys
-from functools import partial
 from pathlib import Path
+
+from minitransformer.progress import Progress
 
 __all__ = ["doctor", "kernels"]
 
@@ -18,9 +18,9 @@ def doctor(*, report: bool = False) -> None:
     from minitransformer.tasks.doctor import examine
     from minitransformer.tasks.report import bug_report
 
-    say = partial(print, file=sys.stderr)
+    say = Progress().say
     if report:
-        print("This takes about two minutes. Paste the whole block.", file=sys.stderr)
+        say("This takes about two minutes. Paste the whole block.")
         print("```text")
     for subject, finding in bug_report() if report else examine(say):
         print(f"{subject:<12}{finding}", flush=True)

@@ -1,5 +1,6 @@
-"""Where a command's answers go, and the check that they overwrite nothing of value."""
+"""For the commands that answer line by line: where the lines come from, and where answers go."""
 
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -8,7 +9,10 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from minitransformer.errors import UserError
+from minitransformer.cli.overwriting import check_not_piped, check_output
+from minitransformer.cli.streams import for_terminal
+from minitransformer.files import atomic_write
+from minitransformer.progress import Progress, is_terminal
 
 __all__ = ["FileFlag", "answer_lines", "check_output"]
 
@@ -22,34 +26,37 @@ def answer_lines(
     """The input's lines, in chunks as they arrive, and a function that writes the answers."""
     from minitransformer.data.streaming import as_they_come, standard_input
     from minitransformer.data.text import read_lines
-    from minitransformer.files import atomic_write
 
-    input, output = (None if str(path) == "-" else path for path in (input, output))
+    input, output = _file(input, "/dev/stdin"), _file(output, "/dev/stdout")
+    check_output(output, run, input or "-")
     lines = read_lines(input or standard_input(), encoding)
-    check_output(output, run, input)
+    typed = not input and is_terminal(sys.stdin)
+    piped = not typed and not os.path.isfile(input or "/dev/stdin")
+    first: list[str] = []  # from a pipe, until its answers are written
+    if not output:
+        sys.stdout.write("")  # if it is closed, fail before the work
 
     def chunks() -> Iterator[list[str]]:
-        if not input and sys.stdin.isatty():
-            print("Type a sentence and press Enter. Ctrl-C ends.", file=sys.stderr)
-        yield from as_they_come(lines)
+        if typed:
+            Progress().say("Type a sentence and press Enter. Ctrl-C ends.")
+        for number, chunk in enumerate(as_they_come(lines)):
+            first[:] = chunk if piped and not number else []
+            yield chunk
 
     def write(answers: Iterable[str]) -> None:
-        file.writelines(f"{answer}\n".encode() for answer in answers)
-        file.flush()
+        answers = list(answers)
+        if first and answers != first:  # a model that copies its input harms nothing
+            check_not_piped(output, first, encoding)
+        text = "".join(f"{answer}\n" for answer in answers)
+        if file:
+            file.write((for_terminal(text) if file.isatty() else text).encode())
+            file.flush()
+        else:
+            print(text, end="", flush=True)
 
-    with atomic_write(output) if output else nullcontext(sys.stdout.buffer) as file:
+    with atomic_write(output) if output else nullcontext() as file:
         yield chunks(), write
 
 
-def check_output(output: Path | None, run: Path, source: Path | None = None) -> None:
-    """A slip of -o must not cost the input, or the run."""
-    if output is None or not output.is_file():
-        return
-    from minitransformer.tasks.published import is_published
-    from minitransformer.training.run_folder import RunFolder
-
-    if source and output.samefile(source):
-        raise UserError(f"{output} is also the input. Choose another --output.")
-    own = run.expanduser().glob("*.json") if is_published(run) else RunFolder(run).files()
-    if output.suffix == ".safetensors" or any(map(output.samefile, own)):
-        raise UserError(f"{output} is part of a run, or its data. Choose another --output.")
+def _file(path: Path | None, standard: str) -> Path | None:
+    return None if path is None or str(path) in ("-", standard) else Path(os.path.expanduser(path))

@@ -1,7 +1,6 @@
 """The commands `parse train`, `parse predict`, `parse evaluate` and `plot tree`."""
 
 import json as json_module
-import sys
 import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -166,4 +165,4 @@ def tree(run: Path, sentence: str, /, *, output: Annotated[Path, Parameter(alias
     if not brackets:
         raise UserError("The sentence is blank, so there is nothing to draw.")
     plots.tree(brackets, output)
-    print(f"Wrote {output}", file=sys.stderr)
+    Progress().say(f"Wrote {output}")

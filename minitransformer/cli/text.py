@@ -1,6 +1,7 @@
 """The commands for the models that came after the paper."""
 
-import sys
+import os
+import re
 import time
 from dataclasses import asdict
 from pathlib import Path
@@ -10,7 +11,7 @@ from cyclopts import Parameter
 
 from minitransformer.cli.flags import MAIN, settings_flags
 from minitransformer.config import FOR_TEXT, KINDS, ONLY_FOR_PAIRS, Device, Kernels, Kind, Preset
-from minitransformer.progress import Progress, printable
+from minitransformer.progress import Progress
 
 __all__ = ["classify", "fill", "generate", "train_lm"]
 
@@ -109,13 +110,9 @@ def generate(
     generator = TextGenerator.load(model, device=device, kernels=kernels, threads=threads)
     pieces = generator.stream(prompt, max_tokens, seed=seed, **how)
     for number, piece in enumerate(pieces):
-        _show(piece if number else prompt + piece)
+        print(piece if number else prompt + piece, end="", flush=True)
         prompt = ""
-    _show(prompt + "\n")
-
-
-def _show(text: str) -> None:
-    print(printable(text.expandtabs(4)) if sys.stdout.isatty() else text, end="", flush=True)
+    print(prompt)
 
 
 def fill(
@@ -153,7 +150,7 @@ def fill(
     filler = MaskFiller.load(model, device=device, kernels=kernels, threads=threads)
     for number, guesses in enumerate(filler.fill(text, top), 1):
         for word, probability in guesses:
-            print(f"{number}\t{probability:.4f}\t{printable(word)}")
+            print(f"{number}\t{probability:.4f}\t{_cell(word)}")
 
 
 def classify(
@@ -184,7 +181,12 @@ def classify(
     from minitransformer.tasks.guesses import check_top
 
     check_top(top)
-    picture.expanduser().stat()  # a wrong name should not wait for a download
+    os.stat(os.path.expanduser(picture))  # a wrong name should not wait for a download
     classifier = ImageClassifier.load(model, device=device, kernels=kernels)
     for label, probability in classifier.classify(picture, top):
-        print(f"{probability:.4f}\t{printable(label)}")
+        print(f"{probability:.4f}\t{_cell(label)}")
+
+
+def _cell(text: str) -> str:
+    """A tab or a line end inside a cell would break the row."""
+    return re.sub("[\t\r\n]", " ", text)

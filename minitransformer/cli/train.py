@@ -1,5 +1,6 @@
 """The commands `train` and `ablate`, whose flags are derived from `Config`."""
 
+import os
 import time
 from dataclasses import asdict
 from pathlib import Path
@@ -92,4 +93,4 @@ def ablate(
         "base_seeds": base_seeds,
     }
     ablation.ablate(out=out, preset=preset, config=config, resume=resume, **plan, **asdict(flags))
-    print((out.expanduser() / "table.md").read_text(encoding="utf-8"), end="")
+    print(Path(os.path.expanduser(out), "table.md").read_text(encoding="utf-8"), end="")

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from minitransformer.errors import UserError
 from minitransformer.plots.canvas import PathLike, fonts, save
+from minitransformer.progress import printable
 from minitransformer.training.metrics import Metrics
 from minitransformer.training.run_folder import RunFolder
 
@@ -65,7 +66,8 @@ def ablation(rows: list[dict[str, Any]], path: PathLike | None = None) -> Figure
         axes.axvline(0, color="0.5", linewidth=0.8, zorder=0)
         axes.set_xlabel(title)
         axes.grid(alpha=0.3)
-    first, names = figure.axes[0], [f"{row['name']}  {row['change'][:40]}" for row in rows]
+    first = figure.axes[0]
+    names = [printable(f"{row['name']}  {row['change'][:40]}") for row in rows]
     first.set_yticks(range(len(rows)), names, parse_math=False, family=fonts(names))
     first.set_ylim(len(rows) - 0.5, -0.5)
     handles, labels = first.get_legend_handles_labels()

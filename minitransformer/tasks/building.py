@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minitransformer.backend.threads import free_memory, usable_cores
+from minitransformer.backend.limits import free_memory, usable_cores
 from minitransformer.config import Config, ModelConfig
 from minitransformer.errors import UserError
 from minitransformer.models import Transformer
@@ -65,11 +65,12 @@ def check_memory(
         floats = parameters * (7 + (config.threads or usable_cores()))
         saved = 6 * sum(_attention_width(config)) + 10 * config.d_model + 2 * config.d_ff
         floats += batch_tokens * config.layers * saved * stacks // 2
-        advice = " Lower --d-model, --d-ff, --layers, --vocab-size or --batch-tokens."
-    if 4 * floats > (free := free_memory()):
+        advice = " Lower --d-model, --d-ff, --layers, --vocab-size, --batch-tokens or --threads."
+    free, limit = free_memory()
+    if 4 * floats > free:
         raise UserError(
-            f"A model of {parameters:,} parameters needs about {4 * floats / 1e9:,.1f} GB here, "
-            f"but {free / 1e9:.1f} GB of memory is free.{advice}"
+            f"A model of {parameters:,} parameters needs about {4 * floats / 1e9:,.2f} GB here, "
+            f"but {free / 1e9:.2f} GB of memory is free{limit and f' under {limit}'}.{advice}"
         )
 
 

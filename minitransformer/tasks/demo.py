@@ -1,5 +1,6 @@
 """A whole run in about a minute, on sentences from our own small grammar."""
 
+import shutil
 import time
 from itertools import count, islice
 from pathlib import Path
@@ -42,10 +43,14 @@ def run_demo(out: Path | None, device: Device, kernels: Kernels) -> list[str]:
     where, kind = pick_device(device, kernels, progress.say, training=True)  # before any writing
     with folder.locked(resume=False):
         progress.say("The demo's corpus is synthetic: a small English-German grammar makes it.")
-        files = {name: _write(folder.path / "data", name, part) for name, part in parts.items()}
-        chosen: dict[str, Any] = {"device": where, "kernels": kind}
-        config = Config(train=files["train"], valid=files["valid"], **chosen, **_SETTINGS)
-        translator = fit_into(Job(Translation(), progress, time.monotonic()), folder, config)
+        data, chosen = folder.path / "data", {"device": where, "kernels": kind}
+        try:
+            files = {name: _write(data, name, part) for name, part in parts.items()}
+            config = Config(train=files["train"], valid=files["valid"], **_SETTINGS | chosen)
+            translator = fit_into(Job(Translation(), progress, time.monotonic()), folder, config)
+        finally:
+            if not folder.config_path.exists():  # stopped before there was a run to resume
+                shutil.rmtree(data, ignore_errors=True)
 
     sources, references = zip(*parts["test"], strict=True)
     outputs = translator.translate(sources)

@@ -12,7 +12,7 @@ from minitransformer_kernels.cuda.compiler import Binary, CompileError
 from minitransformer.backend import cuda_setup, first_use
 from minitransformer.backend.card import is_exclusive
 from minitransformer.backend.devices import pick_plan
-from minitransformer.backend.threads import free_memory, usable_cores
+from minitransformer.backend.limits import free_memory, usable_cores
 from minitransformer.errors import UserError
 from minitransformer.files import atomic_write, cache_folder
 
@@ -28,7 +28,9 @@ def describe_software() -> Iterator[tuple[str, str]]:
     yield "NumPy", np.__version__
     yield "BLAS", _blas()
     yield "Numba", cuda_setup.installed("numba") or _MISSING
-    yield "Cores", f"{usable_cores()} usable, with {free_memory() / 2**30:.0f} GiB of memory free"
+    free, limit = free_memory()
+    memory = f"{free / 2**30:.1f} GiB of memory free{limit and f' under {limit}'}"
+    yield "Cores", f"{usable_cores()} usable, with {memory}"
     driver = cuda_setup.driver_version()
     cupys = [f"{name} {cuda_setup.installed(name)}" for name in cuda_setup.installed_cupys()]
     yield "Driver", f"runs CUDA {driver[0]}.{driver[1]}" if driver else "not found"
