@@ -78,7 +78,7 @@ def _clash(output: Any, arguments: Mapping[str, Any]) -> str | None:
         return None
     for file, role in named:
         if (read := _status(file)) and os.path.samestat(read, written):
-            name = file if isinstance(file, str | Path) else "The output"
+            name = next((n for n in (output, file) if isinstance(n, str | Path)), "The output file")
             by_shell = not isinstance(output, Path) or is_stream(output)
             emptied = by_shell and stat.S_ISREG(read.st_mode) and not read.st_size
             note = " It is empty now: the shell's > empties a file before the command starts."
