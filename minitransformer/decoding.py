@@ -1,8 +1,10 @@
 """Beam search over any model that can say what comes next (paper section 6.1)."""
 
+import heapq
 import math
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,24 +67,28 @@ class _Search:
     def advance(self, tokens: list[list[int]], log_ps: list[list[float]], first_row: int) -> None:
         """Extend each live prefix by its row's likeliest tokens, and keep the best `beam`."""
         old, self.alive = self.alive, []
-        candidates = [
-            (-(prefix.log_p + log_p), row, token)  # negated, so that the best sorts first
-            for row, prefix in enumerate(old, first_row)
-            for token, log_p in zip(tokens[row], log_ps[row], strict=True)
-            if log_p > -math.inf
-        ]
-        for cost, row, token in sorted(candidates)[: self.beam]:
+        rows = [_extensions(p.log_p, i, tokens[i], log_ps[i]) for i, p in enumerate(old, first_row)]
+        for cost, row, token in islice(heapq.merge(*rows), self.beam):  # each row is in order
             longer = (*old[row - first_row].tokens, token)
             if token == self.eos or len(longer) >= self.limit:
                 score = -cost / length_penalty(len(longer), self.alpha)
                 self.finished.append(Hypothesis(longer, -cost, score))
-                self.finished = sorted(self.finished, key=lambda h: -h.score)[: self.n_best]
             else:
                 self.alive.append(_Alive(-cost, longer, row))
+        self.finished = sorted(self.finished, key=lambda h: -h.score)[: self.n_best]
         if len(self.finished) == self.n_best:
             # log P only falls, so a prefix can at best keep its own, under the mildest penalty.
             needed = self.finished[-1].score * length_penalty(self.limit, self.alpha)
             self.alive = [prefix for prefix in self.alive if prefix.log_p > needed]
+
+
+def _extensions(
+    log_p: float, row: int, tokens: list[int], log_ps: list[float]
+) -> Iterator[tuple[float, int, int]]:
+    """The cost, -log P, of a prefix with each token that it allows: the best sorts first."""
+    for token, more in zip(tokens, log_ps, strict=True):
+        if more > -math.inf:
+            yield -(log_p + more), row, token
 
 
 def beam_search(
@@ -109,16 +115,17 @@ def beam_search(
 def likeliest(logits: Array, *, k: int) -> tuple[Array, Array]:
     """The k likeliest tokens of each row (N, k), best first, and their log-probabilities (N, k).
 
-    Of two equal tokens the lower comes first. For a small k, k maxima are quicker than a sort.
+    Of two equal tokens the lower comes first. Only those k are sorted, as V is far larger.
     """
-    xp = backend.array_module(logits)
-    rest, rows = LogSoftmax().forward(logits), xp.arange(len(logits))
-    tokens, log_p = [], []
-    for _ in range(k):
-        tokens.append(rest.argmax(1))
-        log_p.append(rest[rows, tokens[-1]])
-        rest[rows, tokens[-1]] = -np.inf
-    return xp.stack(tokens, 1), xp.stack(log_p, 1)
+    xp, log_p = backend.array_module(logits), LogSoftmax().forward(logits)
+    cost = xp.where(xp.isnan(log_p), xp.inf, -log_p)  # (N, V)
+    kth = xp.partition(cost, k - 1, axis=1)[:, k - 1 : k]
+    better, tied = cost < kth, cost == kth
+    chosen = better | (tied & (tied.cumsum(1) <= k - better.sum(1, keepdims=True)))
+    tokens = xp.nonzero(chosen)[1].reshape(-1, k)
+    order = xp.argsort(xp.take_along_axis(cost, tokens, 1), axis=1, kind="stable")
+    tokens = xp.take_along_axis(tokens, order, 1)
+    return tokens, xp.take_along_axis(log_p, tokens, 1)
 
 
 @backend.fusable
@@ -136,8 +143,8 @@ def _choices(scores: Array | Projected, beam: int) -> tuple[list[list[int]], lis
     with np.errstate(invalid="ignore"):  # a row that allows nothing gives NaN, and is dropped
         if isinstance(scores, Projected):
             states, table, banned = scores
-            select = backend.choose(likeliest_projected, states, table)
-            found = select(states, table, banned=banned, k=min(beam, len(table)))
+            how: dict[str, Any] = {"banned": banned, "k": min(beam, len(table))}
+            found = backend.choose(likeliest_projected, states, table, **how)(states, table, **how)
         else:
             k = min(beam, scores.shape[1])
             found = backend.choose(likeliest, scores, k=k)(scores, k=k)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from minitransformer.decoding import beam_search, length_penalty
+from minitransformer.decoding import beam_search, length_penalty, likeliest
 
 V, EOS = 4, 0
 
@@ -72,3 +72,27 @@ def test_stopping_early_loses_nothing(seed, alpha):
 
 def test_the_papers_length_penalty():
     assert (length_penalty(1, 0.6), length_penalty(7, 0.6)) == (1, 2**0.6)
+
+
+@given(seeds, st.integers(1, 12))
+def test_the_likeliest_tokens_are_those_of_a_stable_sort(seed, k):
+    logits = np.random.default_rng(seed).choice([-np.inf, 0.0, 1.0, 2.0], (3, 12))
+    logits[:, 5] = 1
+    tokens, log_p = likeliest(logits, k=k)
+    assert tokens.tolist() == np.argsort(-logits, kind="stable")[:, :k].tolist()
+    p = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
+    np.testing.assert_allclose(np.exp(log_p), -np.sort(-p)[:, :k])
+
+
+def test_a_step_looks_at_about_two_candidates_for_each_of_the_beam(monkeypatch):
+    from minitransformer import decoding
+
+    seen, extensions = [], decoding._extensions
+
+    def counted(*arguments):
+        return (seen.append(candidate) or candidate for candidate in extensions(*arguments))
+
+    monkeypatch.setattr(decoding, "_extensions", counted)
+    logits = np.random.default_rng(0).normal(size=(100, 200))
+    beam_search(lambda prefixes, _: logits[: len(prefixes)], [3], -1, 100)
+    assert 3 * 100 <= len(seen) <= 3 * 2 * 100
