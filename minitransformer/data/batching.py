@@ -1,5 +1,6 @@
 """Sentences of similar length, padded into batches of about the same number of tokens."""
 
+import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, count
@@ -14,12 +15,26 @@ __all__ = ["Batch", "BatchMaker", "Pairs", "Steps", "group_by_length", "pad"]
 
 def pad(sentences: Sequence[Any], end: int | None = EOS) -> tuple[np.ndarray, np.ndarray]:
     """Ids (B, longest), each sentence followed by `end` and then PAD, and lengths (B,) with it."""
-    ending = [] if end is None else [end]
+    if not len(sentences):
+        raise ValueError("A batch needs at least one sentence.")
+    sentences, ending = [_token_ids(s) for s in sentences], [] if end is None else [end]
     lengths = np.array([len(sentence) + len(ending) for sentence in sentences], np.int32)
     ids = np.full((len(sentences), lengths.max()), PAD, np.int32)
     for row, sentence, length in zip(ids, sentences, lengths, strict=True):
         row[: len(sentence)], row[len(sentence) : length] = sentence, ending
     return ids, lengths
+
+
+def _token_ids(sentence: Any) -> np.ndarray:
+    """A plain cast would turn 4.7, "4" and 2**32 + 4 all into 4."""
+    ids = np.asarray(sentence)
+    if ids.ndim == 1 and ids.dtype == np.int32:
+        return ids
+    if ids.ndim != 1 or ids.dtype.kind not in "iuf":
+        raise TypeError(f"A sentence must be a list of token ids, not {reprlib.repr(sentence)}.")
+    if not (whole := (ids == ids.round()) & (abs(ids.astype(float)) < 2**31)).all():
+        raise ValueError(f"A token id must be a whole number under 2**31, not {ids[~whole][0]}.")
+    return ids
 
 
 @dataclass(frozen=True)
@@ -35,12 +50,14 @@ class Batch:
     @classmethod
     def of(cls, sources: Sequence[Any], targets: Sequence[Any]) -> Self:
         """Pad sentences of token ids, adding BOS and EOS."""
+        if len(sources) != len(targets):
+            raise ValueError(f"{len(sources)} sources cannot pair with {len(targets)} targets.")
         return cls._shifted(sources, *pad(targets))
 
     @classmethod
     def continuing(cls, texts: Sequence[Any]) -> Self:
         """For GPT: each token is predicted from BOS and those before it. There is no source."""
-        return cls._shifted([()] * len(texts), *pad(texts, end=None))
+        return cls._shifted([np.zeros(0, np.int32)] * len(texts), *pad(texts, end=None))
 
     @classmethod
     def blanks(cls, texts: Sequence[Any], places: Sequence[Any], answers: Sequence[Any]) -> Self:
@@ -48,15 +65,15 @@ class Batch:
         for text, where, hidden in zip(texts, places, answers, strict=True):
             if len(where) != len(hidden) or not all(0 <= place < len(text) for place in where):
                 raise ValueError("Each blank needs a place within its text, and one answer.")
-        labels, counts = pad(answers, end=None)
-        return cls(*pad(texts, end=None), pad(places, end=None)[0], labels, int(counts.sum()))
+        labels, _ = pad(answers, end=None)
+        return cls(*pad(texts, end=None), pad(places, end=None)[0], labels, _real(labels))
 
     @classmethod
     def _shifted(cls, sources: Sequence[Any], labels: np.ndarray, lengths: np.ndarray) -> Self:
         target = np.roll(labels, 1, axis=1)
         target[:, 0] = BOS
-        target[labels == PAD] = PAD
-        return cls(*pad(sources), target, labels, int(lengths.sum()))
+        target[np.arange(labels.shape[1]) >= lengths[:, None]] = PAD
+        return cls(*pad(sources), target, labels, _real(labels))
 
     def __len__(self) -> int:
         return len(self.source)
@@ -64,16 +81,19 @@ class Batch:
     def rows(self, start: int, stop: int) -> "Batch":
         """These sentences, without the padding that only the others needed."""
         part = self.map(lambda array: array[start:stop])
-        lengths = (part.labels != PAD).sum(1)
-        S, T = part.source_lengths.max(), lengths.max()
+        S, T = part.source_lengths.max(), np.nonzero(part.labels != PAD)[1].max(initial=-1) + 1
         target, labels = part.target[:, :T], part.labels[:, :T]
-        return Batch(part.source[:, :S], part.source_lengths, target, labels, int(lengths.sum()))
+        return Batch(part.source[:, :S], part.source_lengths, target, labels, _real(labels))
 
     def map(self, change: Callable[[Any], Any]) -> "Batch":
         """Apply `change` to each array, for instance to move it to a GPU."""
         arrays = self.source, self.source_lengths, self.target, self.labels
         source, source_lengths, target, labels = map(change, arrays)
         return Batch(source, source_lengths, target, labels, self.tokens)
+
+
+def _real(labels: np.ndarray) -> int:
+    return int((labels != PAD).sum())
 
 
 # Sources and targets, and a generator for any chance in what is made of them.

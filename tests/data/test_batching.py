@@ -1,6 +1,8 @@
 from collections import Counter
 from itertools import islice
 
+import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -57,3 +59,26 @@ def test_epochs_and_seeds_shuffle_differently():
         return list(map(members, islice(steps.after(epoch * steps.per_epoch), steps.per_epoch)))
 
     assert order(0, 0) != order(0, 1) != order(1, 1)
+
+
+@pytest.mark.parametrize("ids", [[4.7], "45", ["4"], np.array([2**32 + 4]), [np.nan], [[4]], 4])
+def test_what_is_not_a_list_of_ids_is_refused(ids):
+    for make in (
+        lambda: Batch.of([ids], [[5]]),
+        lambda: Batch.of([[5]], [ids]),
+        lambda: Batch.continuing([ids]),
+    ):
+        with pytest.raises((TypeError, ValueError), match="token id"):
+            make()
+
+
+def test_whole_floats_are_ids_and_unequal_counts_are_refused():
+    assert Batch.of([[4.0]], [[]]).source.tolist() == [[4, 3]]
+    with pytest.raises(ValueError, match="1 sources cannot pair with 2"):
+        Batch.of([[4]], [[5], [6]])
+
+
+def test_id_0_within_a_sentence_is_not_counted_and_costs_no_other_token():
+    batch = Batch.of([[4], [4]], [[5, 0, 6], [7]])
+    assert batch.target.tolist() == [[2, 5, 0, 6], [2, 7, 0, 0]] and batch.tokens == 5
+    assert batch.rows(0, 1).labels.tolist() == [[5, 0, 6, 3]]
