@@ -1,12 +1,15 @@
 """Adam, gradient clipping and the two learning-rate schedules."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 
 from minitransformer import backend
 from minitransformer.autograd import Tensor
+from minitransformer.autograd.in_place import updates
 from minitransformer.backend import Array
 
 __all__ = ["Adam", "linear_rate", "paper_rate"]
@@ -39,7 +42,8 @@ class Adam:
 
     It moves all the parameters into one flat array, `weights`, and their gradients into `grads`.
     Each tensor keeps a view of its part, so one operation clips or updates the whole model.
-    Make the optimiser after moving the model to its device.
+    Make the optimiser after moving the model to its device. A parameter stays as it is for as
+    long as its `requires_grad` is False.
 
     `weight_decay` is not in the paper. It shrinks every weight a little at each step, apart from
     the gradient (AdamW: Loshchilov and Hutter, 2019).
@@ -52,15 +56,17 @@ class Adam:
         eps: float = 1e-9,
         weight_decay: float = 0.0,
     ) -> None:
-        self.parameters = list(dict.fromkeys(parameters))  # a tied weight is updated once
-        if not self.parameters:
-            raise ValueError("Adam was given no parameters.")
-        if len({p.dtype for p in self.parameters}) > 1:
-            raise ValueError("The parameters mix precisions. nn.parameter makes them all float32.")
+        self.parameters = _checked(parameters)
+        if not (all(0 <= beta < 1 for beta in betas) and eps >= 0 and weight_decay >= 0):
+            raise ValueError(
+                "Adam needs betas from 0 to under 1, and an eps and a weight_decay of 0 or more, "
+                f"not {betas}, {eps} and {weight_decay}."
+            )
         self.betas, self.eps, self.weight_decay, self.steps = betas, eps, weight_decay, 0
-        self._xp = backend.array_module(self.parameters[0].data)
-        self.weights = self._xp.concatenate([p.data.reshape(-1) for p in self.parameters])
-        self.grads, self.m, self.v = (self._xp.zeros_like(self.weights) for _ in range(3))
+        self._missed = dict.fromkeys(self.parameters, 0)  # the steps that each has spent frozen
+        xp = backend.array_module(self.parameters[0].data)
+        self.weights = xp.concatenate([p.data.reshape(-1) for p in self.parameters])
+        self.grads, self.m, self.v = (xp.zeros_like(self.weights) for _ in range(3))
         self._weight_views, self._grad_views = self.views(self.weights), self.views(self.grads)
         self._link()
 
@@ -89,23 +95,72 @@ class Adam:
     def step(self, rate: float) -> None:
         """Update the weights from their gradients, at this learning rate."""
         self._link()
+        flat = self.weights, self.grads, self.m, self.v
+        if len({array.shape for array in flat}) > 1:
+            raise ValueError(f"Adam's weights, grads, m and v differ: {[a.shape for a in flat]}.")
         self.steps += 1
-        if self.weight_decay:
-            self.weights *= 1 - rate * self.weight_decay
-        debias = [1 / (1 - beta**self.steps) for beta in self.betas]
-        settings = np.array([rate, *self.betas, self.eps, *debias], self.weights.dtype)
-        arrays = self.weights, self.grads, self.m, self.v, self._xp.asarray(settings)
-        backend.choose(adam_update, *arrays)(*arrays)
+        for part, steps in self._trained_parts():
+            weights, grads, m, v = (array[part] for array in flat)
+            if self.weight_decay:
+                weights *= 1 - rate * self.weight_decay
+            debias = [1 / (1 - beta**steps) for beta in self.betas]
+            settings = np.array([rate, *self.betas, self.eps, *debias], weights.dtype)
+            arrays = weights, grads, m, v, backend.array_module(weights).asarray(settings)
+            backend.choose(adam_update, *arrays)(*arrays)
+        for p in self.parameters:
+            if p.requires_grad:
+                updates.note(p.data, "Adam.step")
+            else:
+                self._missed[p] += 1
+
+    def _trained_parts(self) -> Iterator[tuple[slice, int]]:
+        """Stretches of the flat arrays, and their steps so far: one, if nothing is frozen."""
+        start = 0
+        for (trains, missed), group in groupby(
+            self.parameters, lambda p: (p.requires_grad, self._missed[p])
+        ):
+            stop = start + sum(p.data.size for p in group)
+            if trains:
+                yield slice(start, stop), self.steps - missed
+            start = stop
 
     def _link(self) -> None:
         """Take in any `data` or `grad` that was replaced, and point it at our arrays again."""
         for p in self.parameters:
             data, grad = self._weight_views[p], self._grad_views[p]
             if p.data is not data:
-                data[...] = p.data
+                p.data = _filled(data, p.data)
+                updates.note(data, "Adam, taking in a tensor's new .data,")
             if p.grad is not grad:
-                grad[...] = 0 if p.grad is None else p.grad
-            p.data, p.grad = data, grad
+                p.grad = _filled(grad, 0 if p.grad is None else p.grad)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """`deepcopy` and `pickle` turn views into separate arrays, so cut them again."""
+        vars(self).update(state)
+        self._weight_views, self._grad_views = self.views(self.weights), self.views(self.grads)
+        self._link()
+
+
+def _checked(parameters: Iterable[Tensor]) -> list[Tensor]:
+    if isinstance(parameters, Tensor):
+        raise TypeError("Adam takes a list of tensors, even for one: [tensor].")
+    given = list(parameters)
+    if not all(isinstance(p, Tensor) and p.dtype.kind == "f" for p in given):
+        raise TypeError("Adam takes tensors of floats, such as those of model.parameters().")
+    if any(p._node for p in given):
+        raise ValueError("The result of an op gets no gradient. Give Adam mt.nn.parameter(x.data).")
+    if not given:
+        raise ValueError("Adam was given no parameters.")
+    if len({p.dtype for p in given}) > 1:
+        raise ValueError("The parameters mix precisions. nn.parameter makes them all float32.")
+    return list(dict.fromkeys(given))  # a tied weight is updated once
+
+
+def _filled(view: Array, values: Any) -> Array:
+    if (shape := np.shape(values)) not in (view.shape, ()):
+        raise ValueError(f"A parameter of shape {view.shape} was given a data or grad of {shape}.")
+    view[...] = values
+    return view
 
 
 def paper_rate(step: int, peak: float, warmup: int) -> float:

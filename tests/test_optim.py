@@ -57,3 +57,53 @@ def test_weight_decay_shrinks_a_weight_that_has_no_gradient():
     p = mt.nn.parameter([2.0])
     mt.optim.Adam([p], weight_decay=0.5).step(0.1)
     assert p.data == pytest.approx([1.9])
+
+
+def test_a_frozen_parameter_stays_and_later_goes_on_as_if_no_time_had_passed():
+    a, b, c, alone = (mt.nn.parameter([1.0, -2.0]) for _ in range(4))
+    adam, own = (mt.optim.Adam(ps, weight_decay=0.1) for ps in ([a, b, c], [alone]))
+    for step in range(12):
+        b.requires_grad = step in (2, 3, 9, 10)
+        adam.zero_grad()
+        (a * a + b * b + c * c).sum().backward()
+        adam.step(0.1)
+        if b.requires_grad:
+            own.zero_grad()
+            (alone * alone).sum().backward()
+            own.step(0.1)
+        assert b.data == pytest.approx(alone.data, 1e-6)
+    assert a.data == pytest.approx(c.data) and abs(a.data[1]) < abs(b.data[1]) < 2
+
+
+@pytest.mark.parametrize("size", [1, 3, 100])
+@pytest.mark.parametrize("moment", ["m", "v"])
+def test_moments_of_another_size_are_refused(moment, size):
+    adam = mt.optim.Adam([mt.nn.parameter(np.ones(6))])
+    setattr(adam, moment, np.zeros(size, np.float32))
+    with pytest.raises(ValueError, match="m and v differ"):
+        adam.step(0.1)
+    assert adam.steps == 0
+
+
+@pytest.mark.parametrize("name", ["data", "grad"])
+def test_a_replaced_array_of_another_shape_is_not_broadcast(name):
+    p = mt.nn.parameter(np.ones((2, 3)))
+    adam = mt.optim.Adam([p])
+    setattr(p, name, np.ones(3, np.float32))
+    with pytest.raises(ValueError, match=r"shape \(2, 3\)"):
+        adam.step(0.1)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda p: mt.optim.Adam(p), r"\[tensor\]"),
+        (lambda p: mt.optim.Adam({"p": p}), "tensors of floats"),
+        (lambda p: mt.optim.Adam([p * 0.02]), "result of an op"),
+        (lambda p: mt.optim.Adam([p], betas=(0.9, 98)), "betas"),
+        (lambda p: mt.optim.Adam([p], eps=-1), "eps"),
+    ],
+)
+def test_what_could_not_train_is_refused(make, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        make(mt.nn.parameter([1.0, 2.0]))

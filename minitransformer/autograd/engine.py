@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from minitransformer.autograd.in_place import updates
 from minitransformer.backend import Array
 
 __all__ = ["BrokenOpError", "Node", "count_users", "leaf_gradients"]
@@ -18,6 +19,7 @@ class Node:
     op: Any  # has `backward`; None once the walk has passed
     inputs: list[Any]  # for each: the Node that made it, a leaf Tensor, or None for a constant
     shape: tuple[int, ...]  # of the output
+    updates: int = field(default_factory=lambda: updates.count)  # in-place ones, before this op
 
 
 def leaf_gradients(root: Any, dy: Array) -> Iterator[tuple[Any, Array]]:
@@ -27,6 +29,7 @@ def leaf_gradients(root: Any, dy: Array) -> Iterator[tuple[Any, Array]]:
     wait for all of its users before it passes anything on: `waiting` counts them down.
     """
     waiting = count_users(root)
+    updates.check(node for node in waiting if isinstance(node, Node))
     gradients = {root: dy}
     ready = [root]
     while ready:
@@ -57,8 +60,9 @@ def count_users(root: Any) -> dict[Any, int]:
             continue
         if node.op is None:
             raise RuntimeError(
-                "backward() has already been through this graph and freed it. "
-                "Run the forward pass again, or add the losses and call backward() once."
+                "backward() has already been through this graph and freed it, or a copy of the "
+                "tensor left it behind. Run the forward pass again, or add the losses and call "
+                "backward() once."
             )
         for source in node.inputs:
             if source is not None:

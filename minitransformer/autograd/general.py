@@ -4,6 +4,7 @@ Each class has the two methods of a `Function`. `dx` is short for dL/dx througho
 """
 
 from collections.abc import Sequence
+from copy import deepcopy
 from itertools import accumulate
 from typing import Any, TypeAlias
 
@@ -219,7 +220,7 @@ class Index:
 
     def forward(self, x: Array, *, index: Any) -> Array:
         check_index(x, index)
-        self.saved = x.shape, index
+        self.saved = x.shape, deepcopy(index)  # the caller may go on to change a list
         return x[index]
 
     def backward(self, dy: Array) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -9,12 +10,12 @@ import numpy as np
 
 from minitransformer import backend
 from minitransformer.autograd import general
-from minitransformer.autograd.array_like import ArrayLike
 from minitransformer.autograd.engine import Node, leaf_gradients
 from minitransformer.autograd.general import Axes
+from minitransformer.autograd.in_place import copied, copied_indices
 from minitransformer.autograd.modes import recording
+from minitransformer.autograd.storage import Storage, real_array
 from minitransformer.backend import Array
-from minitransformer.backend.like_numpy import beside
 
 __all__ = ["Function", "Tensor", "concatenate", "run_forward"]
 
@@ -53,10 +54,14 @@ def run_forward(
     plain: type, inputs: Sequence[Any], options: dict[str, Any]
 ) -> tuple[Any, Any, list[Any]]:
     """The op's result, the op with what it saved, and where each input's gradient should go."""
-    arrays = [x.data if isinstance(x, Tensor) else x for x in inputs]
     sources = [(x._node or x) if _wants_grad(x) else None for x in inputs]
+    needs_grad = recording.get() and any(source is not None for source in sources)
+    if needs_grad:  # the caller may reuse a plain array before `backward`
+        inputs = [x if isinstance(x, Tensor) else copied(x) for x in inputs]
+        options = {name: copied_indices(value) for name, value in options.items()}
+    arrays = [x.data if isinstance(x, Tensor) else x for x in inputs]
     op = backend.choose(plain, *arrays, **options)()  # a fresh object, to hold this use's values
-    op.needs_grad = recording.get() and any(source is not None for source in sources)
+    op.needs_grad = needs_grad
     return op.forward(*arrays, **options), op, sources
 
 
@@ -81,30 +86,31 @@ def _wants_grad(x: object) -> bool:
     return isinstance(x, Tensor) and x.requires_grad
 
 
-class Tensor(ArrayLike):
+class Tensor(Storage):
     """A NumPy or CuPy array in `data`. With `requires_grad`, `backward` fills in `grad`."""
 
     def __init__(self, data: Any, requires_grad: bool = False) -> None:
-        if isinstance(data, Tensor):
-            raise TypeError("Expected an array, got a Tensor. Its array is in `.data`.")
-        self.data: Array = data if backend.is_array(data) else np.asarray(data)
-        if backend.plain_dtype(self.data.dtype).kind not in "fiub":
-            raise TypeError(f"A Tensor holds real numbers, not {type(data).__name__} of this kind.")
+        self._data = real_array(data)
         if requires_grad and self.data.dtype.kind != "f":
             raise TypeError(f"Only floats have gradients, not {self.data.dtype}: write 1.0 for 1.")
-        self.requires_grad = requires_grad
+        self.requires_grad = self._is_parameter = requires_grad
         self.grad: Array | None = None
         self._node: Node | None = None  # the op that made it; None for a leaf
 
     def backward(self, dy: Array | None = None) -> None:
         """Add d(self)/d(leaf) to the `grad` of every leaf. A non-scalar needs its own `dy`."""
-        for leaf, gradient in self.gradients(dy):
+        for leaf, gradient in self._walk(copied(_array(dy))):  # dy could be some leaf's `grad`
+            if not leaf.requires_grad:  # frozen since the forward pass
+                continue
             if leaf.grad is None:
                 leaf.grad = backend.array_module(leaf.data).zeros_like(leaf.data)
             leaf.grad += gradient
 
     def gradients(self, dy: Array | None = None) -> Iterator[tuple[Tensor, Array]]:
         """Like `backward`, but yield each leaf with its gradient and leave `grad` alone."""
+        return ((leaf, copied(dx)) for leaf, dx in self._walk(dy))  # two leaves may share one dx
+
+    def _walk(self, dy: Array | None) -> Iterator[tuple[Tensor, Array]]:
         if not self.requires_grad:
             raise RuntimeError(
                 "Nothing to differentiate: no input has requires_grad=True, or no_grad() was on."
@@ -130,7 +136,7 @@ class Tensor(ArrayLike):
             return other
         if isinstance(other, int | float | np.integer | np.floating):
             return float(other)
-        dtype = backend.plain_dtype(self.dtype)
+        other, dtype = real_array(other), backend.plain_dtype(self.dtype)
         xp = backend.array_module(other if backend.device_of(other) == "cuda" else self.data)
         return xp.asarray(other, dtype if dtype.kind == "f" else None)
 
@@ -158,18 +164,6 @@ class Tensor(ArrayLike):
     def __rmatmul__(self, other: Any) -> Tensor:
         return _combine(general.MatMul, self._operand(other), self)
 
-    def __iadd__(self, other: Any) -> Tensor:
-        """`x += y` makes a new tensor. For a parameter that would silently train nothing."""
-        if self._node or not self.requires_grad:
-            return self + other
-        if recording.get():
-            raise RuntimeError("To update a parameter, write `p.data -= ...` or use no_grad().")
-        self.data += beside(_array(other), self.data)
-        return self
-
-    def __isub__(self, other: Any) -> Tensor:
-        return self.__iadd__(-other)
-
     __radd__ = __add__
     __rmul__ = __mul__
 
@@ -187,6 +181,9 @@ class Tensor(ArrayLike):
     def __getitem__(self, index: Any) -> Tensor:
         index = tuple(map(_array, index)) if isinstance(index, tuple) else _array(index)
         return _apply(general.Index, self, index=index)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
 
     def exp(self) -> Tensor:
         return _apply(general.Exp, self)
@@ -215,6 +212,8 @@ class Tensor(ArrayLike):
 
     def transpose(self, *axes: Any) -> Tensor:
         """Put the axes in this order, as NumPy does. With none given, reverse them."""
+        if self.ndim == 2 and axes in ((0, 1), (-2, -1)):
+            warnings.warn(f"transpose{axes} changes nothing here. Use swapaxes.", stacklevel=2)
         return _apply(general.Transpose, self, axes=_unpack(axes) or range(self.ndim)[::-1])
 
     def swapaxes(self, a: int, b: int) -> Tensor:

@@ -6,13 +6,18 @@ import numpy as np
 
 from minitransformer.backend.arrays import Array, array_module, device_of, to_device, to_host
 
-__all__ = ["beside", "check_index"]
+__all__ = ["beside", "check_index", "is_capturing"]
 
 
 def beside(value: Any, array: Any) -> Any:
     """`value`, moved to the GPU if `array` is there. CuPy takes only scalars from the host."""
     moves = device_of(array) == "cuda" and isinstance(value, np.ndarray | list | tuple)
     return to_device(value, "cuda") if moves else value
+
+
+def is_capturing(array: Array) -> bool:
+    """While a CUDA graph is captured nothing is computed. Its first run, uncaptured, is checked."""
+    return bool(array_module(array).cuda.get_current_stream().is_capturing())
 
 
 def check_index(array: Array, index: Any) -> None:
@@ -22,7 +27,7 @@ def check_index(array: Array, index: Any) -> None:
     parts = index if isinstance(index, tuple) else (index,)
     if all(part is None or part is ... or isinstance(part, int | slice) for part in parts):
         return
-    if array_module(array).cuda.get_current_stream().is_capturing():
-        return  # nothing is computed now, and a graph's first run was not captured
+    if is_capturing(array):
+        return
     on_host = tuple(to_host(part) if device_of(part) == "cuda" else part for part in parts)
     np.empty(array.shape, dtype=[])[on_host]  # entries of no bytes, so this only checks

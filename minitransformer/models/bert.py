@@ -10,6 +10,7 @@ from minitransformer.config import ModelConfig
 from minitransformer.data.batching import Batch
 from minitransformer.data.tokenizer import PAD
 from minitransformer.nn import parts
+from minitransformer.nn.overrides import is_stock
 
 __all__ = ["BERT"]
 
@@ -33,15 +34,19 @@ class BERT(nn.Module):
         self, ids: Array, lengths: Array | None = None, segments: Array | None = None
     ) -> Tensor:
         """Token ids (B, S), and for a pair their segments of 0 or 1, to states (B, S, D)."""
-        segment = self.segments.table[0] if segments is None else self.segments(segments)
-        x = self.dropout(self.first_norm(self.positions(self.embedding(ids) + segment)))
+        x = self.embedding(ids)
+        if segments is None:
+            segments = backend.array_module(x.data).zeros((1, 1), np.int32)
+        x = self.dropout(self.first_norm(self.positions(x + self.segments(segments))))
         for layer in self.layers:
             x = layer(x, ops.Mask(lengths, lengths))
         return self.norm(x) if self.norm else x
 
     def logits(self, states: Tensor) -> Tensor:  # (..., D) -> (..., V)
         x = self.head_norm(ops.gelu(self.head(states)))
-        return ops.linear(x, self.embedding.table.T, self.token_bias)
+        if is_stock(self.embedding, nn.Embedding, "scores"):  # the line below, as one op
+            return ops.linear(x, self.embedding.table.T, self.token_bias)
+        return self.embedding.scores(x) + self.token_bias
 
     def forward(
         self, ids: Array, lengths: Array | None = None, segments: Array | None = None
@@ -51,8 +56,15 @@ class BERT(nn.Module):
 
     def loss(self, batch: Batch, smoothing: float = 0.0) -> Tensor:
         """`batch.target` says where the source's blanks are, and `batch.labels` what was there."""
-        states = self.encode(batch.source, batch.source_lengths)
-        B, S, D = states.shape
-        rows = batch.target + S * backend.array_module(batch.target).arange(B)[:, None]
-        blanks = ops.embedding(states.reshape(B * S, D), rows)  # only these need logits
-        return ops.cross_entropy(self.logits(blanks), batch.labels, smoothing, ignore=PAD)
+        if is_stock(self, BERT):  # as below, but only the blanks get logits
+            logits = self.logits(_at(self.encode(batch.source, batch.source_lengths), batch.target))
+        else:
+            logits = _at(self(batch.source, batch.source_lengths), batch.target)
+        return ops.cross_entropy(logits, batch.labels, smoothing, ignore=PAD)
+
+
+def _at(x: Tensor, places: Array) -> Tensor:
+    """From x (B, S, ...), each sentence's vectors at `places` (B, blanks)."""
+    B, S, D = x.shape
+    rows = places + S * backend.array_module(places).arange(B)[:, None]
+    return ops.embedding(x.reshape(B * S, D), rows)

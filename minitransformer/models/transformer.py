@@ -12,6 +12,8 @@ from minitransformer.config import ModelConfig
 from minitransformer.data.batching import Batch
 from minitransformer.data.tokenizer import PAD
 from minitransformer.nn import parts
+from minitransformer.nn.layers import scores_by_table
+from minitransformer.nn.overrides import is_stock
 
 __all__ = ["Transformer"]
 
@@ -63,8 +65,7 @@ class Transformer(nn.Module):
 
     def loss(self, batch: Batch, smoothing: float = 0.0) -> Tensor:
         """The cross-entropy of those logits, summed over the batch's real target tokens."""
-        kind = type(self)
-        if kind.forward is Transformer.forward and kind.logits is Transformer.logits:
+        if is_stock(self, Transformer) and scores_by_table(self, Transformer):
             # The last line as one op, which never holds all the logits at once.
             states, table = self._states(batch), self.embedding.table
             return ops.linear_cross_entropy(states, table, batch.labels, smoothing, ignore=PAD)

@@ -11,6 +11,7 @@ from minitransformer.nn import parts
 from minitransformer.nn.cache import KVCache
 from minitransformer.nn.layers import Dropout, LayerNorm
 from minitransformer.nn.module import Module
+from minitransformer.nn.overrides import is_stock
 
 __all__ = ["DecoderLayer", "EncoderLayer", "PostNorm", "PreNorm"]
 
@@ -35,9 +36,10 @@ class PostNorm(_Residual):
     """norm(x + dropout(layer(x))): the paper's "Add & Norm"."""
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        update, norm = self.layer(x, *args, **kwargs), self.norm
-        if type(norm) is LayerNorm and type(self.dropout) is Dropout:  # the line below, as one op
-            noise = self.dropout.noise(x)
+        update = self.layer(x, *args, **kwargs)
+        norm: Any = self.norm
+        if is_stock(norm, LayerNorm) and is_stock(self.dropout, Dropout):  # the last line, fused
+            noise = self.dropout.noise(update)
             return ops.residual_norm(x, update, norm.gain, norm.bias, noise, norm.eps)
         return norm(x + self.dropout(update))
 
@@ -47,8 +49,8 @@ class PreNorm(_Residual):
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         update = self.layer(self.norm(x), *args, **kwargs)
-        if type(self.dropout) is Dropout:  # the line below, as one op
-            return ops.residual(x, update, self.dropout.noise(x))
+        if is_stock(self.dropout, Dropout):  # the line below, as one op
+            return ops.residual(x, update, self.dropout.noise(update))
         return x + self.dropout(update)
 
 

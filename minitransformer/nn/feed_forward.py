@@ -6,6 +6,7 @@ from minitransformer import ops
 from minitransformer.autograd import Tensor
 from minitransformer.nn.layers import Linear
 from minitransformer.nn.module import Module
+from minitransformer.nn.overrides import is_stock
 
 __all__ = ["FeedForward", "GELUFeedForward", "SwiGLUFeedForward"]
 
@@ -18,7 +19,7 @@ class FeedForward(Module):
         self.narrow = Linear(d_ff, d_model, rng, bias)
 
     def forward(self, x: Tensor) -> Tensor:  # (B, T, D)
-        if type(self.widen) is Linear:  # the line below, with its first two steps as one op
+        if is_stock(self.widen, Linear):  # the line below, with its first two steps as one op
             return self.narrow(ops.linear_relu(x, self.widen.weight, self.widen.bias))
         return self.narrow(ops.relu(self.widen(x)))  # (B, T, D) -> (B, T, d_ff) -> (B, T, D)
 

@@ -1,5 +1,7 @@
 """The smallest layers: one op each, with its parameters."""
 
+from typing import Any
+
 import numpy as np
 from numpy.random import Generator
 
@@ -8,9 +10,10 @@ from minitransformer.autograd import Tensor
 from minitransformer.autograd.modes import dropout_draw
 from minitransformer.backend import Array
 from minitransformer.nn.module import Module, parameter
+from minitransformer.nn.overrides import is_stock
 from minitransformer.ops.functions import linears
 
-__all__ = ["Dropout", "Embedding", "LayerNorm", "Linear", "RMSNorm", "project"]
+__all__ = ["Dropout", "Embedding", "LayerNorm", "Linear", "RMSNorm", "project", "scores_by_table"]
 
 
 class Linear(Module):
@@ -28,15 +31,11 @@ class Linear(Module):
         return ops.linear(x, self.weight, self.bias)
 
 
-_LINEAR_FORWARD = Linear.forward
-
-
 def project(x: Tensor, *layers: Linear) -> tuple[Tensor, ...]:
-    """Each layer's output for the same x: in one product, unless any of them has been changed."""
-    for layer in layers:
-        if type(layer) is not Linear or getattr(layer.forward, "__func__", 0) != _LINEAR_FORWARD:
-            return tuple(layer(x) for layer in layers)
-    return linears(x, *((layer.weight, layer.bias) for layer in layers))
+    """Each layer's output for the same x."""
+    if all(is_stock(layer, Linear) for layer in layers):  # the line below, as one product
+        return linears(x, *((layer.weight, layer.bias) for layer in layers))
+    return tuple(layer(x) for layer in layers)
 
 
 class Embedding(Module):
@@ -59,6 +58,11 @@ class Embedding(Module):
         """The table's second job: each state's dot product with every token's vector."""
         rows = states.reshape(-1, states.shape[-1])
         return (self.table @ rows.T).T.reshape(*states.shape[:-1], -1)
+
+
+def scores_by_table(model: Any, kind: type[Module]) -> bool:
+    """Whether the model's logits are just states @ table.T, as they are in its class `kind`."""
+    return is_stock(model, kind, "logits") and is_stock(model.embedding, Embedding, "scores")
 
 
 class LayerNorm(Module):

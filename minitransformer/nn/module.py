@@ -1,12 +1,14 @@
 """`Module`, the base of every layer and model."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from minitransformer import backend
 from minitransformer.autograd import Tensor
+from minitransformer.autograd.in_place import updates
 
 __all__ = ["Module", "parameter"]
 
@@ -24,27 +26,48 @@ class Module:
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         return self.forward(*inputs, **options)
 
+    _as_written: ClassVar[dict[str, Any]] = {"__call__": __call__}  # for `overrides.is_stock`
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls._as_written = dict(vars(cls))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if _trains(vars(self).get(name)) and hasattr(value, "dtype") and not _trains(value):
+            warnings.warn(
+                f"{type(self).__name__}.{name} was a parameter, and will no longer be trained. "
+                f"To change its values, assign to .{name}.data, or use mt.nn.parameter.",
+                stacklevel=2,
+            )
+        super().__setattr__(name, value)
+
     def named_parameters(self) -> dict[str, Tensor]:
         """Every parameter, by a path such as "encoder.0.feed_forward.widen.bias"."""
+        _warn_of_copied_dropout(self)
         return {name: tensor for name, tensor in self._tensors().items() if tensor.requires_grad}
 
     def parameters(self) -> list[Tensor]:
         return list(self.named_parameters().values())
 
     def zero_grad(self) -> None:
-        for p in self.parameters():
-            p.grad = None
+        for tensor in self._tensors().values():
+            tensor.grad = None
 
     def to(self, device: str) -> Self:
         """Move to "cpu" or "cuda", in place."""
         for tensor in self._tensors().values():
-            tensor.data, tensor.grad = backend.to_device(tensor.data, device), None
+            if backend.device_of(tensor.data) != device:
+                tensor.data = backend.to_device(tensor.data, device)
+            tensor.grad = None
         return self
 
     def astype(self, dtype: Any) -> Self:
-        """Change the parameters' precision, in place."""
-        for p in self.parameters():
-            p.data, p.grad = p.data.astype(dtype), None
+        """Change the precision of every tensor of floats, in place."""
+        if np.dtype(dtype).kind in "iub":
+            raise TypeError(f"Parameters must be floats, not {np.dtype(dtype)}.")
+        for tensor in self._tensors().values():
+            if tensor.dtype.kind == "f":
+                tensor.data, tensor.grad = tensor.data.astype(dtype), None
         return self
 
     def weights(self) -> dict[str, np.ndarray]:
@@ -60,19 +83,40 @@ class Module:
                 raise ValueError(f"For {name} the model has {ours} but the weights have {theirs}.")
         for name, tensor in tensors.items():
             tensor.data[...] = backend.to_device(weights[name], backend.device_of(tensor.data))
+            updates.note(tensor.data, "load_weights")
 
     def _tensors(self) -> dict[str, Tensor]:
-        return dict(_walk(self, (), set()))
+        """An activation that is kept on a layer is not a weight."""
+        found = _walk(self, (), set())
+        return {name: x for name, x in found if isinstance(x, Tensor) and x._node is None}
 
 
-def _walk(value: Any, path: tuple[str, ...], seen: set[int]) -> Iterator[tuple[str, Tensor]]:
+def _walk(value: Any, path: tuple[str, ...], seen: set[int]) -> Iterator[tuple[str, Any]]:
+    """Every tensor and module within `value`, with its path."""
     if id(value) in seen:  # a tied weight is listed once, under its first name
         return
     seen.add(id(value))
-    if isinstance(value, Tensor):
-        if value._node is None:  # an activation kept on a layer is not a weight
-            yield ".".join(path), value
-    elif isinstance(value, Module | dict | list | tuple):
+    if isinstance(value, Tensor | Module):
+        yield ".".join(path), value
+    if isinstance(value, Module | dict | list | tuple):
         children = vars(value) if isinstance(value, Module) else value
         for key, child in children.items() if isinstance(children, dict) else enumerate(children):
             yield from _walk(child, (*path, str(key)), seen)
+
+
+def _trains(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.requires_grad and value._node is None
+
+
+def _warn_of_copied_dropout(model: Module) -> None:
+    """A mask depends on its layer's `site`, which `deepcopy` repeats."""
+    first: dict[int, str] = {}
+    for name, layer in _walk(model, (), set()):
+        drops = isinstance(layer, Module) and hasattr(layer, "site") and getattr(layer, "rate", None)
+        if drops and first.setdefault(layer.site, name) != name:
+            warnings.warn(
+                f"{first[layer.site]} and {name} will drop the same entries, as one is a copy of "
+                "the other. Build each layer anew, from one random generator.",
+                stacklevel=3,
+            )
+            return

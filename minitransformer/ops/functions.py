@@ -1,11 +1,12 @@
-"""The ops as functions. They check shapes and ids here, once, because kernels check nothing."""
+"""The ops as functions. They check shapes and ids here, for plain and fused ops alike."""
 
 from typing import Any
 
 import numpy as np
 
 from minitransformer.autograd import Tensor
-from minitransformer.backend import Array, device_of, plain_dtype, to_device
+from minitransformer.backend import Array, device_of, is_array, plain_dtype, to_device, to_host
+from minitransformer.backend.like_numpy import is_capturing
 from minitransformer.ops.activations import GELU, SwiGLU
 from minitransformer.ops.dense import Embedding, Linear, LinearReLU, ReLU
 from minitransformer.ops.dot_product import Attention, Mask
@@ -75,7 +76,7 @@ def swiglu(gate: Tensor, value: Tensor) -> Tensor:
 def embedding(table: Tensor, ids: Array, scale: float = 1.0) -> Tensor:
     """Rows `ids` of table (V, D), times `scale`."""
     V, _ = table.shape
-    return Embedding.apply(table, ids=_ids("ids", ids, table, V), scale=float(scale))
+    return Embedding.apply(table, ids=_ids("ids", ids, table, V), scale=_number("scale", scale))
 
 
 def dropout(x: Tensor, noise: Noise | None) -> Tensor:
@@ -136,7 +137,7 @@ def rotate(x: Tensor, cos: Array, sin: Array) -> Tensor:
     if x.ndim != 4 or x.shape[3] % 2:
         raise ValueError(f"x must be (B, T, H, d) with an even d, not {x.shape}.")
     shape, dtype = (x.shape[1], x.shape[3] // 2), plain_dtype(x.dtype)
-    cos, sin = (to_device(t, device_of(x.data)).astype(dtype, copy=False) for t in (cos, sin))
+    cos, sin = (to_device(t, device_of(x.data)).astype(dtype) for t in (cos, sin))
     return Rotate.apply(x, cos=_expect("cos", cos, shape), sin=_expect("sin", sin, shape))
 
 
@@ -164,11 +165,11 @@ def attention(
         raise TypeError(f"mask must be an ops.Mask(k_lengths=..., causal=...), not {type(mask)}.")
     q_lengths, k_lengths, causal, offset = mask or Mask()
     if q_lengths is not None:
-        q_lengths = _expect("q_lengths", _ids("q_lengths", q_lengths, q, q.shape[1] + 1), (B,))
+        q_lengths = _expect("q_lengths", _lengths("q_lengths", q_lengths, q), (B,))
     if k_lengths is not None:
-        k_lengths = _expect("k_lengths", _ids("k_lengths", k_lengths, q, S + 1), (B,))
+        k_lengths = _expect("k_lengths", _lengths("k_lengths", k_lengths, k), (B,))
     if slopes is not None:
-        slopes = _expect("slopes", to_device(slopes, device_of(q.data)), (H,))
+        slopes = _expect("slopes", to_device(slopes, device_of(q.data)).copy(), (H,))
     mask = Mask(q_lengths, k_lengths, causal, offset)
     if bias is None:
         return Attention.apply(q, k, v, mask=mask, slopes=slopes)
@@ -183,6 +184,7 @@ def cross_entropy(
     """The loss of logits (..., V), summed over the targets (...) that are not `ignore`."""
     targets = _ids("targets", targets, logits, logits.shape[-1], ignore)
     _expect("targets", targets, logits.shape[:-1])
+    smoothing = _share("smoothing", smoothing)
     return CrossEntropy.apply(logits, targets=targets, smoothing=smoothing, ignore=ignore)
 
 
@@ -192,7 +194,22 @@ def linear_cross_entropy(
     """cross_entropy(x @ table.T, ...), for x (..., D) and table (V, D)."""
     _expect("table", table, (table.shape[0], x.shape[-1]))
     targets = _expect("targets", _ids("targets", targets, x, table.shape[0], ignore), x.shape[:-1])
+    smoothing = _share("smoothing", smoothing)
     return LinearCrossEntropy.apply(x, table, targets=targets, smoothing=smoothing, ignore=ignore)
+
+
+def _number(name: str, value: Any) -> float:
+    if isinstance(value, Tensor) and value.requires_grad:
+        raise TypeError(
+            f"{name} is a setting, and gets no gradient. Multiply by the tensor instead."
+        )
+    return float(value)
+
+
+def _share(name: str, value: Any) -> float:
+    if not 0 <= _number(name, value) <= 1:
+        raise ValueError(f"{name} must be from 0 to 1, not {value}.")
+    return float(value)
 
 
 def _expect(name: str, value: Any, shape: tuple[int, ...]) -> Any:
@@ -204,13 +221,22 @@ def _expect(name: str, value: Any, shape: tuple[int, ...]) -> Any:
 def _ids(name: str, ids: Array, beside: Tensor, limit: int, ignore: int | None = None) -> Array:
     """Integers below `limit`, on the device of `beside`.
 
-    Values already on a GPU are trusted: looking at them would make the host wait for the card.
+    Looking at values on a GPU makes the host wait, so our own training step and search do not.
     """
-    if device_of(ids) == "cpu":
-        ids = np.asarray(ids.data if isinstance(ids, Tensor) else ids)
-        if ids.dtype.kind not in "iu":
-            raise TypeError(f"{name} must be integers, not {ids.dtype}.")
-        used = ids if ignore is None else ids[ids != ignore]
+    ids = ids.data if isinstance(ids, Tensor) else ids
+    ids = ids if is_array(ids) else np.asarray(ids)
+    if ids.dtype.kind not in "iu":
+        raise TypeError(f"{name} must be integers, not {ids.dtype}.")
+    if device_of(ids) == "cpu" or not (deferring.get() or is_capturing(ids)):
+        used = to_host(ids)
+        used = used if ignore is None else used[used != ignore]
         if used.size and not 0 <= used.min() <= used.max() < limit:
             raise IndexError(f"{name} must be 0 to {limit - 1}, not {used.min()} to {used.max()}.")
     return to_device(ids, device_of(beside.data))
+
+
+def _lengths(name: str, lengths: Array, x: Tensor) -> Array:
+    """Every layer reads these, so a GPU's are not looked at. One past the end hides nothing."""
+    if device_of(lengths) == device_of(x.data) == "cuda" and lengths.dtype.kind in "iu":
+        return lengths
+    return _ids(name, lengths, x, x.shape[1] + 1)

@@ -108,7 +108,7 @@ class DeferredSum(Tensor):
         return y
 
     def _waits(self) -> bool:
-        return "data" not in vars(self)
+        return "_data" not in vars(self)
 
     def _become(self, result: Tensor) -> None:
         self.__dict__ = vars(result) | vars(self) | {"_pending": None}  # what was assigned stays

@@ -8,10 +8,12 @@ import numpy as np
 from minitransformer import backend, nn
 from minitransformer.autograd import Tensor
 from minitransformer.backend import Array
-from minitransformer.data.batching import pad
+from minitransformer.data.batching import Batch, pad
 from minitransformer.data.tokenizer import EOS, UNK, Specials
 from minitransformer.decoding import Projected
 from minitransformer.models import Transformer
+from minitransformer.nn.layers import scores_by_table
+from minitransformer.nn.overrides import is_stock
 
 __all__ = ["NextToken", "banned_after", "cache_is_sound", "output_table"]
 
@@ -31,10 +33,11 @@ class NextToken:
     ) -> None:
         self._model, self._blank, self._cache = model, blank, nn.KVCache() if cached else None
         self._ids, self._device = ids, backend.device_of(model.parameters()[0].data)
-        source, self._lengths = (
+        self._whole = not cached and _forward_differs(model)
+        self._source, self._lengths = (
             backend.to_device(array, self._device) for array in pad(sources, ids.end)
         )
-        self._memory = model.encode(source, self._lengths)
+        self._memory = model.encode(self._source, self._lengths)
 
     def __call__(self, prefixes: list[tuple[int, ...]], parents: list[int]) -> Array:
         rows = backend.to_device(np.array(parents), self._device)
@@ -43,24 +46,27 @@ class NextToken:
             self._cache.select(rows)  # it holds the memory's keys and values too
             target = [prefix[-1:] or (self._ids.start,) for prefix in prefixes]
         else:
-            self._memory = self._memory[rows]
+            self._source, self._memory = self._source[rows], self._memory[rows]
             target = [(self._ids.start, *prefix) for prefix in prefixes]
         ids = np.array(target, np.int32)
-        states = self._model.decode(ids, self._memory, self._lengths, self._cache)
+        if self._whole:  # these are logits already, and the labels are what we are looking for
+            states = self._model(Batch(self._source, self._lengths, ids, ids, ids.size))
+        else:
+            states = self._model.decode(ids, self._memory, self._lengths, self._cache)
         return self._scores(states[:, -1], prefixes)
 
     def _scores(self, states: Tensor, prefixes: list[tuple[int, ...]]) -> Array:  # (N, D)
         rows, tokens = (backend.to_device(x, self._device) for x in self._banned(prefixes))
-        if (
-            table := output_table(self._model)
-        ) is not None:  # the lines below, fused with the search
+        table = None if self._whole else output_table(self._model)
+        if table is not None:  # the lines below, fused with the search
             return Projected(states.data, table, (rows, tokens))
         logits = self._logits(states)
         logits[rows, tokens] = -np.inf
         return logits
 
     def _logits(self, states: Tensor) -> Array:
-        return self._model.logits(states[:, None]).data[:, 0]  # (N, V)
+        logits = states if self._whole else self._model.logits(states[:, None])[:, 0]
+        return logits.data  # (N, V)
 
     def _banned(self, prefixes: list[tuple[int, ...]]) -> tuple[np.ndarray, np.ndarray]:
         """The row and the token of each logit that is not allowed."""
@@ -80,7 +86,25 @@ def banned_after(prefix: tuple[int, ...], ids: Specials, blank: Collection[int])
 
 def output_table(model: Any) -> Array | None:
     """The table (V, D) whose product with the states is the logits, unless those are a user's."""
-    return model.embedding.table.data if type(model).logits is Transformer.logits else None
+    return model.embedding.table.data if scores_by_table(model, Transformer) else None
+
+
+def _forward_differs(model: Any) -> bool:
+    """Whether a user's `forward` gives other logits than `encode`, `decode` and `logits` do.
+
+    One that is random, or returns more than logits, is taken to be for training only.
+    """
+    if not isinstance(model, Transformer) or is_stock(model, Transformer):
+        return False
+    words = [EOS + 1] * min(32, model.config.max_length - 1)
+    batch = Batch.of([words], [words])
+    try:
+        first, second = (model(batch).numpy() for _ in range(2))
+    except Exception:  # it needs more than a search can give it
+        return False
+    staged = model.logits(model._states(batch)).numpy()
+    repeats = first.shape == staged.shape and np.allclose(first, second, atol=1e-5)
+    return bool(repeats and not np.allclose(first, staged, atol=1e-5))
 
 
 class _Logits(NextToken):
@@ -90,6 +114,8 @@ class _Logits(NextToken):
 
 def cache_is_sound(model: Any) -> bool:
     """Whether the cache changes nothing. A user's layer may mix positions without using it."""
+    if _forward_differs(model):
+        return False
     word, results = EOS + 1, []
     for cached in (True, False):
         step = _Logits(model, [[word]], (), cached)

@@ -20,5 +20,5 @@ def accumulate_gradients(
             # A weight that an op takes twice is offered once, or two threads might add at once.
             offer = {source: totals.get(source) for source in node.inputs}
             node.op.totals = [offer.pop(source, None) for source in node.inputs]
-    for parameter, gradient in loss.gradients(dloss):
+    for parameter, gradient in loss._walk(dloss):
         totals[parameter] += gradient  # type: ignore[index]

@@ -32,7 +32,7 @@ class Subject:
             inputs = np.array(inputs[0]), *inputs[1:]
         arguments = [self._adopt(name, x) for name, x in _name_inputs(function, inputs)]
         options = {n: self._adopt(n, x) if isinstance(x, Tensor) else x for n, x in options.items()}
-        self._call: Callable[[], Any] = lambda: function(*arguments, **options)
+        self._call: Callable[[], Any] = lambda: function(*map(_computed, arguments), **options)
 
         nearby = list(_nearby([function, *everything]))
         self._rewinds = [_bookmark(x) for x in [np.random, *nearby] if _is_random(x)]
@@ -122,7 +122,8 @@ class Subject:
 
     def restore(self) -> None:
         for tensor, data in self._originals:
-            tensor.data = data
+            if tensor.data is not data:
+                tensor.data = data
         for layer, attributes in self._attributes:  # such as a running mean
             vars(layer).clear()
             vars(layer).update(attributes)
@@ -140,6 +141,11 @@ def borrow(function: Any, inputs: tuple[Any, ...], options: dict[str, Any]) -> I
             yield subject
         finally:
             subject.restore()
+
+
+def _computed(x: Any) -> Any:
+    """An input as a layer meets it in a model: an op's result, on which `x *= 2` is allowed."""
+    return x.reshape(x.shape) if isinstance(x, Tensor) and x.requires_grad else x
 
 
 def _is_mask(x: np.ndarray) -> bool:

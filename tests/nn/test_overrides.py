@@ -1,0 +1,108 @@
+"""A user's change to any layer takes effect, whatever would have been fused."""
+
+import numpy as np
+import pytest
+
+import minitransformer as mt
+from minitransformer.autograd.engine import Node, count_users
+from minitransformer.nn.module import _walk
+
+TOKENIZER = mt.Tokenizer.train(["a dog runs", "ein Hund rennt"], 40)
+PAIRS = mt.Batch.of([[5, 6, 7], [8]], [[8, 9], [4, 5, 6]])
+BATCHES = {mt.BERT: mt.Batch.blanks([[5, 6, 7], [8, 4]], [[0, 2], [1]], [[4, 9], [5]])}
+MODELS = pytest.mark.parametrize("kind", [mt.Transformer, mt.T5, mt.GPT, mt.BERT])
+
+
+def build(kind=mt.Transformer, **changes):
+    config = mt.ModelConfig(
+        vocab_size=len(TOKENIZER), layers=1, d_model=8, d_ff=8, heads=2, **changes
+    )
+    return kind(config, np.random.default_rng(0))
+
+
+def on_a_subclass(layer, method, change, monkeypatch):
+    old = getattr(type(layer), method)
+    layer.__class__ = type("Own", (type(layer),), {method: lambda *a, **k: change(old(*a, **k))})
+
+
+def on_the_object(layer, method, change, monkeypatch):
+    old = getattr(layer, method)
+    setattr(layer, method, lambda *a, **k: change(old(*a, **k)))
+
+
+def on_the_class(layer, method, change, monkeypatch):
+    old = getattr(type(layer), method)
+
+    def new(self, *a, **k):
+        return change(old(self, *a, **k)) if self is layer else old(self, *a, **k)
+
+    monkeypatch.setattr(type(layer), method, new)
+
+
+def on_the_call(layer, method, change, monkeypatch):
+    on_a_subclass(layer, "__call__" if method == "forward" else method, change, monkeypatch)
+
+
+WAYS = pytest.mark.parametrize("way", [on_a_subclass, on_the_object, on_the_class, on_the_call])
+
+
+@MODELS
+@WAYS
+@pytest.mark.parametrize("norm", ["pre", "post"])
+def test_the_loss_runs_every_layers_override(kind, way, norm, monkeypatch):
+    model, skipped = build(kind, norm=norm), set()
+    layers = {name: x for name, x in _walk(model, (), set()) if isinstance(x, mt.nn.Module)}
+    places = [(name, "forward") for name in layers] + [("", "logits"), ("embedding", "scores")]
+    for place in places:  # one at a time, so that none turns the fusion off for another
+        model = build(kind, norm=norm)
+        layer = dict(_walk(model, (), set()))[place[0]]
+        skipped.add(place)
+        way(layer, place[1], lambda y, place=place: skipped.discard(place) or y, monkeypatch)
+        model.loss(BATCHES.get(kind, PAIRS))
+        monkeypatch.undo()
+    assert len(places) > 15 and not skipped
+
+
+def favour_one_token(logits):
+    return logits + 100 * (np.arange(len(TOKENIZER)) == TOKENIZER.encode(["a"])[0][-1])
+
+
+@WAYS
+@pytest.mark.parametrize("method", ["scores", "logits", "forward"])
+@pytest.mark.parametrize("beam", [1, 3])
+def test_the_search_runs_an_override(way, method, beam, monkeypatch):
+    model = build(max_length=6)
+    way(model.embedding if method == "scores" else model, method, favour_one_token, monkeypatch)
+    found = mt.Translator(model, TOKENIZER).translate(["dog", "a dog"], beam=beam)
+    assert [text.replace(" ", "") for text in found] == ["aaaaaa"] * 2
+
+
+def test_a_forward_that_adds_noise_is_left_to_training():
+    model, rng = build(), np.random.default_rng(0)
+    before = mt.Translator(model, TOKENIZER).translate(["a dog"])
+    on_the_object(model, "forward", lambda y: y + 100 * rng.normal(size=y.shape), None)
+    assert mt.Translator(model, TOKENIZER).translate(["a dog"]) == before
+
+
+@pytest.mark.parametrize("name", ["relu", "layer_norm", "dropout", "linear", "cross_entropy"])
+def test_a_replaced_op_is_used(name, monkeypatch):
+    model, old = build(norm="post"), getattr(mt.ops, name)
+    monkeypatch.setattr(mt.ops, name, lambda *a, **k: old(*a, **k) * 0.5)
+    assert model.loss(PAIRS).item() == pytest.approx(
+        mt.ops.cross_entropy(model(PAIRS), PAIRS.labels, ignore=0).item()
+    )
+    assert not fused_ops(model)
+
+
+def fused_ops(model):
+    nodes = [node for node in count_users(model.loss(PAIRS)._node) if isinstance(node, Node)]
+    names = {type(node.op).__name__ for node in nodes}
+    return names & {"LinearReLU", "Linears", "ResidualNorm", "LinearCrossEntropy"}
+
+
+def test_a_subclass_that_overrides_nothing_stays_fused():
+    model = build(type("Own", (mt.Transformer,), {}), norm="post")
+    for _, layer in _walk(model, (), set()):
+        if isinstance(layer, mt.nn.Module):
+            layer.__class__ = type("Own", (type(layer),), {})
+    assert len(fused_ops(model)) == 4
