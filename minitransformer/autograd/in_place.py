@@ -7,12 +7,16 @@ counted, and `backward` refuses a graph that saved one before it was updated.
 
 import weakref
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from minitransformer.autograd.modes import dropout_draw
 from minitransformer.backend import Array, array_module, device_of, is_array
 
-__all__ = ["copied", "copied_indices", "updates"]
+__all__ = ["copied", "copied_indices", "step_lengths", "updates"]
+
+# A GPU step's source lengths. Every layer reads them, and each copy would cost a launch.
+step_lengths: ContextVar[Array | None] = ContextVar("step_lengths", default=None)
 
 
 def copied(value: Any) -> Any:
@@ -25,9 +29,9 @@ def copied_indices(value: Any) -> Any:
         return value._make(map(copied_indices, value))
     if type(value) is tuple:
         return tuple(map(copied_indices, value))
-    if is_array(value) and value.dtype.kind in "iub" and value is not dropout_draw.get():
-        return value.copy()
-    return value
+    is_index = is_array(value) and value.dtype.kind in "iub"
+    is_ours = value is dropout_draw.get() or value is step_lengths.get()
+    return value.copy() if is_index and not is_ours else value
 
 
 class _Update(NamedTuple):

@@ -112,7 +112,9 @@ def _warn_of_copied_dropout(model: Module) -> None:
     """A mask depends on its layer's `site`, which `deepcopy` repeats."""
     first: dict[int, str] = {}
     for name, layer in _walk(model, (), set()):
-        drops = isinstance(layer, Module) and hasattr(layer, "site") and getattr(layer, "rate", None)
+        drops = (
+            isinstance(layer, Module) and hasattr(layer, "site") and getattr(layer, "rate", None)
+        )
         if drops and first.setdefault(layer.site, name) != name:
             warnings.warn(
                 f"{first[layer.site]} and {name} will drop the same entries, as one is a copy of "

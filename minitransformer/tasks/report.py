@@ -1,12 +1,12 @@
 """The block that `doctor --report` prints for a bug report: versions, each check, and speed."""
 
 import json
+import os
 import re
 import subprocess
 import time
 from collections.abc import Iterator
 from importlib import metadata
-from pathlib import Path
 
 from minitransformer import __version__
 from minitransformer.backend import card, cuda_setup, first_use
@@ -24,7 +24,7 @@ _FOLDERS = re.compile(r"(?<![\w:/.])(?:~|[A-Za-z]:)?[\\/](?:[^\s\\/]+[\\/])+")
 def bug_report() -> Iterator[tuple[str, str]]:
     """Yield (subject, finding), with no user's name or folders. Nothing that fails ends it."""
     for subject, finding in _findings():
-        yield subject, _FOLDERS.sub(".../", finding.replace(str(Path.home()), "~"))
+        yield subject, _FOLDERS.sub(".../", finding.replace(os.path.expanduser("~"), "~"))
 
 
 def _findings() -> Iterator[tuple[str, str]]:

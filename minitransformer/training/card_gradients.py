@@ -16,6 +16,7 @@ from minitransformer_kernels.cuda.scaling import FIRST_SCALE, unscale
 from minitransformer_kernels.cuda.variants import numpy_dtype
 
 from minitransformer import backend
+from minitransformer.autograd.in_place import step_lengths
 from minitransformer.autograd.modes import draw_for, dropout_draw, switched
 from minitransformer.backend import Array
 from minitransformer.backend.precision import Plan, mixed_precision
@@ -94,6 +95,7 @@ class CardGradients:
         with (
             mixed_precision(self.plan, self._copies),
             switched(dropout_draw, header[:2].view(np.uint32)),
+            switched(step_lengths, lengths),
             fusing(),
         ):
             loss = self.model.loss(batch, self.smoothing)

@@ -15,6 +15,8 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+from tests.installing import need_the_index, succeed, uv
+
 _ROOT = Path(__file__).parents[2]
 _LEFT_OUT = re.compile(
     r"(torch|triton|sympy|matplotlib|nvidia-(cublas|cudnn|cufft|cufile|curand|cusolver|cusparse"
@@ -44,27 +46,7 @@ def test_the_extras_rule_out_a_numpy_with_which_cupy_has_no_bf16(extra):
     assert [version in numpy for version in ("2.0.0", "2.1.1", "2.1.2")] == [False, False, True]
 
 
-def _uv(*arguments, given=None):
-    command = [sys.executable, "-m", "uv", "--quiet", "--no-config", *map(str, arguments)]
-    return subprocess.run(command, input=given, capture_output=True, text=True)
-
-
-def _succeed(done):
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-@pytest.fixture(scope="module")
-def _online():
-    pytest.importorskip("uv")
-    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
-        pytest.skip("PyTorch's CUDA pins are those for Linux on x86-64")
-    if _uv("pip", "compile", "--refresh", "--python", sys.executable, "-", given="uv").returncode:
-        pytest.skip("the package index cannot be reached")
-
-
 @pytest.mark.slow
-@pytest.mark.usefixtures("_online")
 @pytest.mark.parametrize(
     ("extra", "before", "beside", "arch"),
     [
@@ -84,15 +66,18 @@ def test_an_extra_resolves_to_a_working_compiler(tmp_path, extra, before, beside
     pip keeps an installed version if it fits the new requirements, and does not heed those of
     the installed packages. uv treats the versions in its output file in the same way.
     """
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        pytest.skip("PyTorch's CUDA pins are those for Linux on x86-64")
+    need_the_index()
     pins, python = tmp_path / "pins.txt", tmp_path / "venv/bin/python"
     resolve = "pip", "compile", "--python", sys.executable, "--no-annotate", "-o", pins, "-"
     if before:
-        _succeed(_uv(*resolve, given="\n".join(before.split())))
+        succeed(uv(*resolve, given="\n".join(before.split())))
     ours = _ROOT / "pyproject.toml", "--extra", extra
-    _succeed(_uv(*resolve, *ours, given="\n".join(beside.split())))
+    succeed(uv(*resolve, *ours, given="\n".join(beside.split())))
     wanted = [line for line in pins.read_text().splitlines() if not _LEFT_OUT.match(line)]
-    _succeed(_uv("venv", "--python", sys.executable, tmp_path / "venv"))
-    _succeed(_uv("pip", "sync", "--python", python, "-", given="\n".join(wanted)))
+    succeed(uv("venv", "--python", sys.executable, tmp_path / "venv"))
+    succeed(uv("pip", "sync", "--python", python, "-", given="\n".join(wanted)))
 
     variables = {
         "PATH": os.defpath,  # with no CUDA_HOME or library path that could stand in for a wheel
@@ -101,5 +86,5 @@ def test_an_extra_resolves_to_a_working_compiler(tmp_path, extra, before, beside
     }
     command = [python, "-c", _COMPILE, extra, arch]
     done = subprocess.run(command, env=variables, capture_output=True, text=True)
-    assert _succeed(done).splitlines() == ["None None", r"b'\x7fELF' True"]
+    assert succeed(done).splitlines() == ["None None", r"b'\x7fELF' True"]
     assert done.stderr == ""
