@@ -3,8 +3,10 @@
 import importlib.util
 import io
 import math
+import unicodedata
 
 import pytest
+import sacrebleu
 
 from minitransformer.data.text import read_lines
 from minitransformer.errors import UserError
@@ -39,6 +41,22 @@ def test_a_byte_order_mark_costs_nothing():
     assert bleu(REFERENCES, references) == 100
 
 
+@pytest.mark.parametrize("side", [0, 1])
+def test_decomposed_accents_cost_nothing_and_the_signature_says_so(side):
+    texts, said = [REFERENCES, REFERENCES], []
+    texts[side] = [unicodedata.normalize("NFD", text) for text in REFERENCES]
+    scores = score(*texts, say=said.append)
+    assert (scores.bleu, scores.chrf, bleu(*texts)) == (100, 100, 100)
+    assert "|norm:nfc|" in scores.bleu_signature and "|norm:nfc|" in scores.chrf_signature
+    theirs = sacrebleu.corpus_bleu(texts[0], [texts[1]]).score
+    assert theirs < 90 and len(said) == 1 and f"BLEU {theirs:.2f}" in said[0]
+
+
+def test_composing_that_changes_no_score_is_not_mentioned():
+    spaced = [text.replace(" ", "\u2000") for text in REFERENCES]  # NFC makes it another space
+    assert score(REFERENCES, spaced, say=pytest.fail) == score(REFERENCES, REFERENCES)
+
+
 def test_lowercase_applies_to_both_scores():
     shouted = [text.upper() for text in REFERENCES]
     assert score(shouted, REFERENCES).bleu < 20
@@ -59,7 +77,9 @@ def test_lowercase_applies_to_both_scores():
 )
 def test_the_script_of_the_references_picks_the_tokenizer(reference, tokenize):
     hypothesis = reference[:-2] + "X" + reference[-1]
-    scores = score([hypothesis], [reference])
+    said = []
+    scores = score([hypothesis], [reference], say=said.append)
+    assert [f"--tokenize {tokenize}" in note for note in said] == [True] * (tokenize != "13a")
     assert f"tok:{tokenize}|" in scores.bleu_signature
     assert 50 < scores.bleu == bleu([hypothesis], [reference]) < 100
 

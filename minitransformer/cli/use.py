@@ -1,7 +1,9 @@
 """The commands that use a trained run: `translate`, `evaluate` and `plot`."""
 
+import codecs
 import json as json_module
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,9 +12,11 @@ from cyclopts import Parameter
 
 from minitransformer.cli.output import FileFlag, answer_lines, check_output
 from minitransformer.config import Device, Kernels, Precision
+from minitransformer.progress import Progress, is_terminal
 
 __all__ = [
     "Search",
+    "as_one_input",
     "attention",
     "curves",
     "evaluate",
@@ -30,7 +34,7 @@ class Search:
     Parameters
     ----------
     beam
-        Hypotheses kept for each sentence; 1 is greedy search.
+        Hypotheses kept for each sentence; 1 is greedy search, and 1000 the most.
     alpha
         The length penalty's exponent; higher favours longer outputs.
     batch_size
@@ -40,7 +44,7 @@ class Search:
     kernels
         The fast kernels, or the textbook ops.
     threads
-        CPU threads; every usable core if unset.
+        CPU threads; if unset, every usable core, within OMP_NUM_THREADS.
     """
 
     beam: int = 4
@@ -62,6 +66,26 @@ class Search:
 _USUAL = Search()
 
 
+def as_one_input(
+    trained: Any, chunks: Iterator[list[str]], input: Path | None
+) -> Iterator[list[str]]:
+    """The same chunks, with `trained` numbering and summing up its warnings across them all."""
+    from minitransformer.data.text import MAX_LINE
+    from minitransformer.tasks.line_warnings import LineWarnings
+
+    typed = str(input or "-") == "-" and is_terminal(sys.stdin)
+    trained._warnings = warnings = LineWarnings(Progress().say, each_chunk=typed)
+    for chunk in chunks:
+        warnings.add(
+            f"only the first {MAX_LINE:,} characters of a line were read",
+            "Break it into several lines.",
+            chunk,
+            (i for i, line in enumerate(chunk) if len(line) >= MAX_LINE - 1),  # 1 for a BOM
+        )
+        yield chunk
+    warnings.sum_up()
+
+
 def translate(
     run: Path,
     /,
@@ -69,6 +93,7 @@ def translate(
     input: Annotated[FileFlag, Parameter(alias="-i")] = None,
     output: Annotated[FileFlag, Parameter(alias="-o")] = None,
     n_best: int | None = None,
+    split_sentences: bool = False,
     to: str | None = None,
     encoding: str | None = None,
     precision: Precision = "auto",
@@ -86,6 +111,8 @@ def translate(
         Where to write; standard output if unset.
     n_best
         Write this many lines for each input: its line number, a score and a translation.
+    split_sentences
+        For paragraphs: translate each sentence of a line alone, and join the results.
     to
         For T5, the language to write: de (the default), fr or ro.
     encoding
@@ -96,10 +123,11 @@ def translate(
     from minitransformer.tasks.translator import Translator
 
     count, number = 1 if n_best is None else n_best, 0
+    how = count, search.beam, search.alpha, search.batch_size
     with answer_lines(run, input, output, encoding) as (chunks, write):
         translator = search.load(Translator, run, count, to=to, precision=precision)
-        for chunk in chunks:
-            lists = translator.n_best(chunk, count, search.beam, search.alpha, search.batch_size)
+        for chunk in as_one_input(translator, chunks, input):
+            lists = translator.n_best(chunk, *how, split_sentences=split_sentences)
             write(
                 text if n_best is None else f"{line}\t{score:.4f}\t{text}"
                 for line, found in enumerate(lists, number + 1)
@@ -131,7 +159,7 @@ def evaluate(
     run
         A folder made by train or demo, or a published T5 such as google-t5/t5-small.
     test
-        The source file and the reference file, or one table of pairs.
+        The source file and the reference file, or one file of pairs: a table, .xlsx, TMX or JSON.
     json
         Print one JSON object.
     to
@@ -152,7 +180,8 @@ def evaluate(
         On a GPU, auto takes 16 bits, unless the run was trained with --precision float32.
     """
     from minitransformer.data.corpus import read_corpus
-    from minitransformer.progress import Progress
+    from minitransformer.scoring import BOM_NOTE
+    from minitransformer.tasks.line_warnings import LineWarnings
     from minitransformer.tasks.translator import Translator
 
     corpus = read_corpus(
@@ -165,17 +194,28 @@ def evaluate(
     )
     for note in [*corpus.notes, *(f"Skipped {n:,} ({why})." for why, n in corpus.skipped.items())]:
         Progress().say(note)
+    if len(test) == 2 and _starts_with_bom(Path(test[1]).expanduser()):  # the reader drops it
+        Progress().say(BOM_NOTE)
     sources, references = ([pair[side] for pair in corpus.pairs] for side in (0, 1))
+    translator = search.load(Translator, run, to=to, precision=precision)
+    translator._warnings = LineWarnings(Progress().say, "line" if len(test) == 2 else "pair")
     how = search.beam, search.alpha, search.batch_size
-    scores = search.load(Translator, run, to=to, precision=precision).evaluate(
-        sources, references, *how, tokenize=tokenize, lowercase=lowercase
-    )
+    scores = translator.evaluate(sources, references, *how, tokenize=tokenize, lowercase=lowercase)
     if json:
         print(json_module.dumps(asdict(scores) | {"beam": search.beam, "alpha": search.alpha}))
     else:
         print(f"BLEU {scores.bleu:.2f}  {scores.bleu_signature}")
         print(f"chrF {scores.chrf:.2f}  {scores.chrf_signature}")
         print(f"{scores.sentences:,} sentences, beam {search.beam}, alpha {search.alpha}")
+
+
+def _starts_with_bom(path: Path) -> bool:
+    from minitransformer.data.containers import open_file, read_chunks
+
+    if not path.is_file():  # a pipe cannot be read again
+        return False
+    with open_file(path) as file:
+        return next(read_chunks(file, str(path)), b"").startswith(codecs.BOM_UTF8)
 
 
 def attention(
@@ -211,7 +251,7 @@ def attention(
     check_output(output, run)
     maps = Translator.load(run, device="cpu", to=to).attention(sentence)
     plots.attention(maps, output, kind, layer)
-    print(f"Wrote {output}", file=sys.stderr)
+    Progress().say(f"Wrote {output}")
 
 
 def curves(run: Path, /, *, output: _Output) -> None:
@@ -228,4 +268,4 @@ def curves(run: Path, /, *, output: _Output) -> None:
 
     check_output(output, run)
     plots.curves(run, output)
-    print(f"Wrote {output}", file=sys.stderr)
+    Progress().say(f"Wrote {output}")

@@ -3,12 +3,14 @@
 import io
 import random
 import re
+import reprlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import sentencepiece
 
+from minitransformer.data.arguments import WrongType, as_texts
 from minitransformer.data.spool import Sentences
 from minitransformer.data.text import clean, is_blank
 from minitransformer.errors import UserError
@@ -60,7 +62,7 @@ class Tokenizer:
     @classmethod
     def train(cls, texts: Sequence[str], vocab_size: int) -> "Tokenizer":
         """Learn at most `vocab_size` pieces, with one for every character in `texts`."""
-        return cls._train(texts, vocab_size)
+        return cls._train(as_texts(texts, "texts"), vocab_size)
 
     @classmethod
     def _train(cls, texts: _Texts, vocab_size: int, symbols: Sequence[str] = ()) -> "Tokenizer":
@@ -112,8 +114,7 @@ class Tokenizer:
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text, without BOS or EOS. A text with nothing visible has none."""
-        if isinstance(texts, str):
-            raise UserError("encode takes a list of sentences, not one string.")
+        texts = as_texts(texts, "texts")
         return [[] if is_blank(text) else self._model.encode(clean(text)) for text in texts]
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -137,11 +138,20 @@ class Tokenizer:
         return dict(zip(self.pieces(ids), ids, strict=True))
 
     def _checked(self, ids: Sequence[int]) -> list[int]:
+        try:
+            given = list(ids)
+            checked = [int(i) for i in given if not getattr(i, "ndim", 0)]
+        except (TypeError, ValueError, OverflowError):
+            checked = None
+        if checked is None or checked != given:  # `int` also takes 4.7 and "4"
+            raise WrongType(
+                f"Pass the ids of one sentence, as whole numbers, not {reprlib.repr(ids)}."
+            )
         size = len(self)
-        for i in ids:
+        for i in checked:
             if not 0 <= i < size:
                 raise UserError(f"Id {i} is outside this vocabulary of {size} pieces.")
-        return [int(i) for i in ids]
+        return checked
 
 
 def _training_text(texts: _Texts) -> tuple[list[str], Counter[str]]:

@@ -9,19 +9,24 @@ from itertools import chain, islice
 from pathlib import Path
 
 from minitransformer.brackets import BracketScores, right_branching, score_trees
+from minitransformer.data.arguments import as_texts
 from minitransformer.data.tokenizer import EOS, UNK, Tokenizer
 from minitransformer.data.trees import Tree, read_treebank, split_words
 from minitransformer.decoding import Hypothesis, beam_search
 from minitransformer.errors import UserError
 from minitransformer.files import atomic_write
+from minitransformer.tasks.line_warnings import LineWarnings
 from minitransformer.tasks.next_bracket import NextBracket
-from minitransformer.tasks.preparation import shorten
 from minitransformer.tasks.trained import Trained, check_search
 
 __all__ = ["ParseScores", "Parser", "encode_words"]
 
 _EXTRA_LENGTH = 300  # the paper lets a tree be this much longer than its sentence
-_TREE = re.compile(r"\s*\([A-Z]* ?\([A-Z]")
+_MISTAKES = {
+    "this looks like a tree, not a sentence": re.compile(r"^\s*\([A-Z]* ?\([A-Z]"),
+    "a mark is joined to the last word, and was read with it": re.compile(r"[a-z]{2}[.?!]\s*$"),
+    "several sentences were parsed as one": re.compile(r"\w \w+ [.?!] [A-Z]"),
+}
 _Path = str | os.PathLike[str]
 _Words = list[list[int]]  # the subwords of each word
 
@@ -46,12 +51,11 @@ class Parser(Trained):
         self, sentences: Iterable[str], beam: int = 4, alpha: float = 0.3, batch_size: int = 128
     ) -> list[str]:
         """A tree in Penn brackets for each sentence, whose words are separated by spaces."""
-        if isinstance(sentences, str):
-            raise TypeError("Pass a list of sentences, even for one: [sentence].")
-        texts = list(sentences)
-        if tree := next(filter(_TREE.match, texts), None):
-            self._say(f"Warning: this looks like a tree, not a sentence: {shorten(tree, 50)}")
-        trees, _ = self._trees([split_words(text) for text in texts], beam, alpha, batch_size)
+        texts, warnings = as_texts(sentences), self._warnings or LineWarnings(self._say)
+        advice = "Give one sentence a line, with spaces around every word and mark."
+        for what, pattern in _MISTAKES.items():
+            warnings.add(what, advice, texts, (i for i, t in enumerate(texts) if pattern.search(t)))
+        trees, _ = self._trees([*map(split_words, texts)], beam, alpha, batch_size, warnings)
         return [str(tree) if tree.children else "" for tree in trees]
 
     def evaluate(
@@ -78,6 +82,7 @@ class Parser(Trained):
         if not gold:
             raise UserError(f"No sentence is within --max-words {max_words}.")
         scores, trees = self._score(gold, beam, alpha, batch_size)
+        self._warn_if_trained_on([" ".join(word.text for word in tree.words()) for tree in gold])
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
             tagged = [t.with_words(iter(g.words())) for t, g in zip(trees, gold, strict=True)]
@@ -90,29 +95,62 @@ class Parser(Trained):
         self, gold: list[Tree], beam: int, alpha: float, batch_size: int
     ) -> tuple[ParseScores, list[Tree]]:
         sentences = [[word.text for word in tree.words()] for tree in gold]
-        trees, split = self._trees(sentences, beam, alpha, batch_size)
+        warnings = LineWarnings(self._say, "scored sentence")
+        trees, split = self._trees(sentences, beam, alpha, batch_size, warnings)
         baseline = score_trees([right_branching(words) for words in sentences], gold).f1
         scores = vars(score_trees(trees, gold))
         return ParseScores(**scores, baseline_f1=baseline, split=split), trees
 
     def _trees(
-        self, sentences: list[list[str]], beam: int, alpha: float, batch_size: int
+        self,
+        sentences: list[list[str]],
+        beam: int,
+        alpha: float,
+        batch_size: int,
+        warnings: LineWarnings,
     ) -> tuple[list[Tree], int]:
         check_search(beam, alpha, 1, batch_size)
         by_sentence, cached = [self._parts(words) for words in sentences], self._use_cache
         parts, most = list(chain.from_iterable(by_sentence)), self.model.config.max_length
         lengths = [sum(map(len, part)) for part in parts]
+        limits = [min(length + _EXTRA_LENGTH, most) for length in lengths]
 
         def search(rows: list[int]) -> list[list[Hypothesis]]:
-            limits = [min(lengths[i] + _EXTRA_LENGTH, most) for i in rows]
-            step = NextBracket(self.model, [parts[i] for i in rows], self._closer, limits, cached)
-            return beam_search(step, limits, EOS, beam, alpha)
+            own = [limits[i] for i in rows]
+            step = NextBracket(self.model, [parts[i] for i in rows], self._closer, own, cached)
+            return beam_search(step, own, EOS, beam, alpha)
 
-        found, trees = iter(self._in_batches(search, lengths, beam, batch_size)), []
-        for words, own in zip(sentences, by_sentence, strict=True):
-            tokens = [t for (best,) in islice(found, len(own)) for t in best.tokens if t != EOS]
+        found = zip(self._in_batches(search, lengths, beam, batch_size), limits, strict=True)
+        trees, full = [], []
+        for i, (words, own) in enumerate(zip(sentences, by_sentence, strict=True)):
+            tokens: list[int] = []
+            for (best,), limit in islice(found, len(own)):
+                tokens += (token for token in best.tokens if token != EOS)
+                if len(best.tokens) + 2 > limit:  # no room was left for a pair of brackets
+                    full.append(i)
             trees.append(self._tree(tokens, words, list(chain.from_iterable(own))))
-        return trees, sum(len(own) > 1 for own in by_sentence)
+        split = [i for i, own in enumerate(by_sentence) if len(own) > 1]
+        self._warn(warnings, [" ".join(words) for words in sentences], split, full)
+        return trees, len(split)
+
+    def _warn(
+        self, warnings: LineWarnings, texts: list[str], split: list[int], full: list[int]
+    ) -> None:
+        limit = f"the run's --max-length, {self.model.config.max_length:,}"
+        self._add_lost(warnings, texts)
+        warnings.add(
+            "too long, so parsed in parts",
+            f"A sentence's subwords may take half of {limit}. No phrase spans two parts.",
+            texts,
+            split,
+        )
+        warnings.add(
+            "the tree reached its length limit, so it may lack phrases",
+            f"That is the sentence's subwords + {_EXTRA_LENGTH}, up to {limit}.",
+            texts,
+            full,
+        )
+        warnings.end_chunk(len(texts))
 
     def _parts(self, words: list[str]) -> list[_Words]:
         """The sentence, in parts that leave half of --max-length for their brackets."""
@@ -120,11 +158,10 @@ class Parser(Trained):
         parts: list[_Words] = []
         for word in (ids[:room] for ids in encode_words(self.tokenizer, words)):
             if not parts or used + len(word) > room:
-                parts, used = [*parts, []], 0
+                parts.append([])
+                used = 0
             parts[-1].append(word)
             used += len(word)
-        if len(parts) > 1:
-            self._say(f"Warning: too long, so parsed in parts: {shorten(' '.join(words), 50)}")
         return parts
 
     def _tree(self, tokens: list[int], words: list[str], encoded: _Words) -> Tree:

@@ -5,30 +5,35 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from numbers import Integral
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from minitransformer import backend
 from minitransformer.autograd import no_grad
 from minitransformer.backend.devices import pick_device
+from minitransformer.backend.limits import free_memory, usable_cores
 from minitransformer.backend.precision import Plan
 from minitransformer.backend.threads import blas_threads, workers
 from minitransformer.config import Config, Device, Kernels
-from minitransformer.data.text import clean
+from minitransformer.data.text import clean, is_blank
 from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.decoding import Hypothesis
 from minitransformer.errors import UserError
 from minitransformer.models import Transformer
 from minitransformer.progress import Progress
 from minitransformer.tasks.building import ModelMaker, build, check_memory, maker_name
+from minitransformer.tasks.line_warnings import LineWarnings, spelled_out
 from minitransformer.tasks.next_token import cache_is_sound
+from minitransformer.tasks.overlap import trained_on
 from minitransformer.tasks.published import is_published, open_published
 from minitransformer.tasks.settings import stored_config
 from minitransformer.tasks.task import HOLDS
 from minitransformer.training.run_folder import RunFolder
 
-__all__ = ["Trained", "check_search", "check_task", "check_text"]
+__all__ = ["Trained", "check_search", "check_task", "check_text", "folder_of"]
 
 _MOST_BEAM = 1000
+_CHANCE_OVERLAP = 0.01  # any corpus repeats a few short sentences
 _MOST_ROWS, _MOST_TOKENS = 1024, 32768  # hypotheses, and their source tokens, in one batch
 
 
@@ -40,6 +45,8 @@ class Trained:
     _stacks: ClassVar[int] = 2  # an encoder and a decoder
     _plan: Plan | None = None  # for a GPU; float32 if unset
     _example: ClassVar[str] = ""  # of a published model that it can open
+    _run: Path | None = None  # the folder that it came from
+    _warnings: LineWarnings | None = None  # a command sets it, to treat many calls as one input
 
     def __init__(
         self,
@@ -67,7 +74,9 @@ class Trained:
         Config(device=device, kernels=kernels, threads=threads)  # which checks them
         network, tokenizer = cls._read(run, model)
         where, kind = pick_device(device, kernels, Progress().say)
-        return cls(network.to(where), tokenizer, kernels=kind, threads=threads)
+        trained = cls(network.to(where), tokenizer, kernels=kind, threads=threads)
+        trained._run = folder_of(run)
+        return trained
 
     @classmethod
     def _read(cls, run: str | os.PathLike[str], model: ModelMaker | None) -> tuple[Any, Any]:
@@ -115,7 +124,30 @@ class Trained:
 
     def _warn_lost(self, texts: Sequence[str]) -> None:
         if lost := self.tokenizer._lost(texts):
-            self._say(f"Warning: the model has never seen {' '.join(lost[:10])}")
+            self._say(f"Warning: the model has never seen {spelled_out(lost)}")
+
+    def _add_lost(self, warnings: LineWarnings, texts: Sequence[str]) -> None:
+        """`_warn_lost` for the lines of an input."""
+        if lost := self.tokenizer._lost(texts):
+            known_as_lost = set(lost)
+            warnings.add(
+                "the model has never seen",
+                "It cannot read what its vocabulary lacks. Replace those characters, and check "
+                "the input's language and --encoding.",
+                texts,
+                (i for i, text in enumerate(texts) if not known_as_lost.isdisjoint(clean(text))),
+                lost,
+            )
+
+    def _warn_if_trained_on(self, sources: Sequence[str]) -> None:
+        sources = [source for source in sources if not is_blank(source)]
+        count = trained_on(self._run, sources) if self._run else None
+        if count and count >= _CHANCE_OVERLAP * len(sources):
+            self._say(
+                f"Warning: the model was trained on {count:,} of these {len(sources):,} test "
+                "sentences, so its scores are too high for new text. Give --test sentences that "
+                "are not in --train."
+            )
 
     def _cache_is_sound(self) -> bool:
         return cache_is_sound(self.model)
@@ -138,14 +170,33 @@ class Trained:
         """Call `search` with the indices of similar sentences. A blank one gets no hypotheses."""
         groups = _group(lengths, min(batch_size, max(_MOST_ROWS // beam, 1)), _MOST_TOKENS // beam)
         device = backend.device_of(self.model.parameters()[0].data)
+        threads = self._threads_for(beam, max(lengths, default=0)) if device == "cpu" else 1
         results: list[list[Hypothesis]] = [[] for _ in lengths]
-        with no_grad(), backend.use_kernels(self._kernels), workers(self._threads, device) as pool:
+        with no_grad(), backend.use_kernels(self._kernels), workers(threads, device) as pool:
             for rows, found in zip(groups, pool.map(search, groups), strict=True):
                 if not all(found):
                     raise UserError("The model's outputs are not finite: its training diverged.")
                 for i, hypotheses in zip(rows, found, strict=True):
                     results[i] = hypotheses
         return results
+
+    def _threads_for(self, beam: int, longest: int) -> int | None:
+        """A wide beam makes even one sentence too large a batch, and each thread holds its own."""
+        if beam * longest <= _MOST_TOKENS:
+            return self._threads
+        # The KV cache, in float32, once the outputs are as long as the input.
+        config, (free, _) = self.model.config, free_memory()
+        needed = beam * longest * config.layers * 2 * config.d_model * 4
+        if needed > free:
+            raise UserError(
+                f"--beam {beam} needs about {needed / 1e9:,.2f} GB for a sentence of {longest:,} "
+                f"subwords, but {free / 1e9:.2f} GB of memory is free. Lower --beam."
+            )
+        return min(self._threads or usable_cores(), max(free // (2 * needed), 1))  # it doubles
+
+
+def folder_of(run: str | os.PathLike[str]) -> Path | None:
+    return None if is_published(run) else RunFolder(run).path.absolute()
 
 
 def check_task(folder: RunFolder, task: str) -> None:
@@ -167,7 +218,7 @@ def check_text(text: str) -> None:
 def check_search(beam: int, alpha: float, n_best: int, batch_size: int) -> None:
     if not isinstance(beam, Integral) or not 1 <= beam <= _MOST_BEAM:
         raise UserError(f"--beam must be a whole number from 1 to {_MOST_BEAM}, not {beam}.")
-    if not 1 <= n_best <= beam:
+    if not isinstance(n_best, Integral) or not 1 <= n_best <= beam:
         raise UserError(f"--n-best must be from 1 to --beam ({beam}), not {n_best}.")
     if not 0 <= alpha <= 10:
         raise UserError(f"--alpha must be from 0 to 10, not {alpha}.")

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,28 +11,38 @@ from minitransformer import nn
 from minitransformer.backend import device_of, first_use
 from minitransformer.backend.devices import pick_device, pick_plan
 from minitransformer.config import Config, Device, Kernels, Precision
+from minitransformer.data.arguments import as_texts
 from minitransformer.data.batching import pad
+from minitransformer.data.sentences import count_sentences, in_parts, join_sentences, sentences_of
+from minitransformer.data.text import clean
 from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.decoding import Hypothesis, beam_search
 from minitransformer.errors import UserError
 from minitransformer.progress import Progress
-from minitransformer.scoring import Scores, check_tokenize, score
+from minitransformer.scoring import Scores, check_references, check_tokenize, score
 from minitransformer.tasks.building import ModelMaker
+from minitransformer.tasks.line_warnings import LineWarnings
 from minitransformer.tasks.next_token import NextToken
-from minitransformer.tasks.preparation import shorten
 from minitransformer.tasks.published import is_published
 from minitransformer.tasks.settings import stored_config
-from minitransformer.tasks.trained import Trained, check_search
+from minitransformer.tasks.trained import Trained, check_search, check_text, folder_of
 from minitransformer.training.run_folder import RunFolder
 
 __all__ = ["AttentionMaps", "Scored", "Translator"]
 
 _EXTRA_LENGTH = 50  # the paper lets an output be this much longer than its input
+_SHORT = 0.8  # an output this much shorter than its input may have left a sentence out
+_SPLIT = "`translate --split-sentences` (split_sentences=True) takes a line sentence by sentence."
 
 
 class Scored(NamedTuple):
     text: str
     score: float  # log P over the length penalty
+
+
+class _Sentence(NamedTuple):
+    ids: list[int]  # all of them, even if the model saw fewer
+    found: list[Hypothesis]
 
 
 class AttentionMaps(NamedTuple):
@@ -78,7 +89,7 @@ class Translator(Trained):
         head, graphs = shape.d_k or shape.d_model // shape.heads, trained_with.graphs
         plan = pick_plan(where, kind, precision, graphs, head, say, insist=kind == kernels)
         translator = cls(network.to(where), tokenizer, kernels=kind, threads=threads)
-        translator._plan = plan
+        translator._plan, translator._run = plan, folder_of(run)
         if to is not None:
             if isinstance(translator.tokenizer, Tokenizer):
                 raise UserError("--to is for T5. A run translates into the language it learned.")
@@ -86,10 +97,20 @@ class Translator(Trained):
         return translator
 
     def translate(
-        self, sentences: Iterable[str], beam: int = 4, alpha: float = 0.6, batch_size: int = 128
+        self,
+        sentences: Iterable[str],
+        beam: int = 4,
+        alpha: float = 0.6,
+        batch_size: int = 128,
+        *,
+        split_sentences: bool = False,
     ) -> list[str]:
-        """One translation for each sentence. Only a blank sentence gets a blank one."""
-        return [found[0].text for found in self.n_best(sentences, 1, beam, alpha, batch_size)]
+        """One translation for each item. Only a blank item gets a blank one.
+
+        With `split_sentences`, an item may be a paragraph: each sentence is translated alone.
+        """
+        lists = self._n_best(sentences, 1, beam, alpha, batch_size, split_sentences)
+        return [found[0].text for found in lists]
 
     def n_best(
         self,
@@ -98,13 +119,14 @@ class Translator(Trained):
         beam: int = 4,
         alpha: float = 0.6,
         batch_size: int = 128,
+        *,
+        split_sentences: bool = False,
     ) -> list[list[Scored]]:
-        """The `n` best translations of each sentence, with their scores, best first."""
-        check_search(beam, alpha, n, batch_size)
-        return [
-            [Scored(self._text(h), h.score) for h in hypotheses] or [Scored("", 0.0)]
-            for hypotheses in self._search(self._encode(sentences), beam, alpha, n, batch_size)
-        ]
+        """The `n` best translations of each item, with their scores, best first.
+
+        With `split_sentences`, the kth joins the kth best of each sentence, and adds their scores.
+        """
+        return self._n_best(sentences, n, beam, alpha, batch_size, split_sentences)
 
     def evaluate(
         self,
@@ -118,21 +140,24 @@ class Translator(Trained):
         lowercase: bool = False,
     ) -> Scores:
         """Translate `sources`, and score them with sacrebleu's BLEU and chrF."""
+        sources, references = as_texts(sources, "sources"), as_texts(references, "references")
         if len(sources) != len(references):
             raise UserError(
                 f"{len(sources)} sources cannot pair with {len(references)} references."
             )
-        if tokenize is not None:
-            check_tokenize(tokenize)
+        check_references(references)
+        check_tokenize(tokenize)
         outputs = self.translate(sources, beam, alpha, batch_size)
-        return score(outputs, references, tokenize=tokenize, lowercase=lowercase)
+        self._warn_if_trained_on(sources)
+        return score(outputs, references, tokenize=tokenize, lowercase=lowercase, say=self._say)
 
     def attention(self, sentence: str) -> AttentionMaps:
         """Translate one sentence, and return where every head looked."""
-        (source,) = self._encode([sentence])
-        if not source:
+        check_text(sentence)
+        ((job,),) = self._translate([sentence], 1, 4, 0.6, 1, split=False)
+        if not job.found:
             raise UserError("The sentence is blank, so there is nothing to attend to.")
-        output = self._search([source], beam=4, alpha=0.6, n=1, batch_size=1)[0][0].tokens
+        source, output = job.ids[: self._room], job.found[0].tokens
         start, end, _ = self.tokenizer._specials
         ids, lengths = pad([source], end)
         with self._one_text(), nn.record_attention() as weights:
@@ -150,15 +175,95 @@ class Translator(Trained):
             stack(self.model.decoder, "cross_attention"),
         )
 
-    def _encode(self, sentences: Iterable[str]) -> list[list[int]]:
-        if isinstance(sentences, str):
-            raise TypeError("Pass a list of sentences, even for one: [sentence].")
-        texts, room = list(sentences), self.model.config.max_length - 1
-        sources = self.tokenizer.encode(texts)
-        for text, ids in zip(texts, sources, strict=True):
-            if len(ids) > room:
-                self._say(f"Warning: cut from {len(ids):,} to {room} subwords: {shorten(text, 50)}")
-        return [ids[:room] for ids in sources]
+    @property
+    def _room(self) -> int:
+        return self.model.config.max_length - 1  # the end mark takes a place
+
+    def _n_best(
+        self, items: Iterable[str], n: int, beam: int, alpha: float, batch_size: int, split: bool
+    ) -> list[list[Scored]]:
+        check_search(beam, alpha, n, batch_size)
+
+        def joined(hypotheses: tuple[Hypothesis, ...]) -> Scored:
+            text = join_sentences(map(self._text, hypotheses))
+            return Scored(text, sum(hypothesis.score for hypothesis in hypotheses))
+
+        return [
+            [*map(joined, zip(*(s.found for s in line), strict=False))] or [Scored("", 0.0)]
+            for line in self._translate(as_texts(items), n, beam, alpha, batch_size, split)
+        ]
+
+    def _translate(
+        self, lines: list[str], n: int, beam: int, alpha: float, batch_size: int, split: bool
+    ) -> list[list[_Sentence]]:
+        """The sentences of each line, searched together. Unless `split`, a line is one sentence."""
+        warnings = self._warnings or LineWarnings(self._say)
+        texts = self._split(lines, warnings) if split else [[line] for line in lines]
+        sources = self.tokenizer.encode([text for own in texts for text in own])
+        found = self._search([ids[: self._room] for ids in sources], beam, alpha, n, batch_size)
+        sentences = map(_Sentence, sources, found)
+        results = [list(islice(sentences, len(own))) for own in texts]
+        self._add_lost(warnings, lines)
+        self._add_cut(warnings, lines, results, split)
+        if not split:
+            self._add_paragraphs(warnings, lines, results)
+        warnings.end_chunk(len(lines))
+        return results
+
+    def _split(self, lines: list[str], warnings: LineWarnings) -> list[list[str]]:
+        def fits(text: str) -> bool:
+            return len(self.tokenizer.encode([text])[0]) <= self._room
+
+        parts = [[in_parts(sentence, fits) for sentence in sentences_of(line)] for line in lines]
+        warnings.add(
+            f"a sentence of over {self._room:,} subwords was translated in parts",
+            "The breaks ignore its meaning. Write it as shorter sentences.",
+            lines,
+            (i for i, line in enumerate(parts) if any(len(own) > 1 for own in line)),
+        )
+        return [[part for own in line for part in own] for line in parts]
+
+    def _add_cut(
+        self, warnings: LineWarnings, lines: list[str], results: list[list[_Sentence]], split: bool
+    ) -> None:
+        room, end = self._room, self.tokenizer._specials.end
+        sentences = [(i, sentence) for i, line in enumerate(results) for sentence in line]
+        ours = isinstance(self.tokenizer, Tokenizer)
+        limit = f"the run's --max-length, {room + 1:,}" if ours else f"T5's {room + 1:,}"
+        remedy = "" if split else f" {_SPLIT}"
+        warnings.add(
+            f"cut from a longer input to {room:,} subwords",
+            f"The rest was not translated: the limit is {limit}.{remedy}",
+            lines,
+            (i for i, sentence in sentences if len(sentence.ids) > room),
+        )
+        warnings.add(
+            "the translation was cut at its length limit",
+            f"That is the input's subwords + {_EXTRA_LENGTH}, up to {limit}. If it repeats itself, "
+            f"try another --beam or a lower --alpha, or train for longer.{remedy}",
+            lines,
+            (i for i, s in sentences if any(h.tokens[-1] != end for h in s.found)),
+        )
+
+    def _add_paragraphs(
+        self, warnings: LineWarnings, lines: list[str], results: list[list[_Sentence]]
+    ) -> None:
+        """A model that learned from single sentences stops after about one."""
+
+        def shrank(line: str, sentence: _Sentence) -> bool:
+            if not sentence.found or (count := count_sentences(line)) < 2:
+                return False
+            output = self._text(best := sentence.found[0])
+            # Characters mislead between scripts, and subwords where the vocabulary favours one.
+            ratio = min(len(output) / len(clean(line)), len(best.tokens) / len(sentence.ids))
+            return ratio < _SHORT and count_sentences(output) < count
+
+        warnings.add(
+            "several sentences went in and fewer came out",
+            f"The model translates one sentence at a time. {_SPLIT}",
+            lines,
+            (i for i, (sentence,) in enumerate(results) if shrank(lines[i], sentence)),
+        )
 
     def _text(self, hypothesis: Hypothesis) -> str:
         end = self.tokenizer._specials.end

@@ -107,6 +107,23 @@ def test_misuse_gets_a_message(tokenizer):
             tokenizer.decode([bad])
     with pytest.raises(UserError, match="list of sentences"):
         tokenizer.encode("warm")
+    with pytest.raises(UserError, match="list of sentences"):
+        Tokenizer.train("The kettle is warm.", 100)
+    with pytest.raises(UserError, match=r"texts\[1\] is None"):
+        tokenizer.encode(["warm", None])
+
+
+@pytest.mark.parametrize("ids", [[4.7], ["4"], [[4, 5]], np.array([[4]]), [np.nan], 4, None, "45"])
+def test_only_whole_numbers_are_ids(tokenizer, ids):
+    for method in tokenizer.decode, tokenizer.pieces:
+        with pytest.raises(UserError, match="ids of one sentence"):
+            method(ids)
+
+
+def test_generators_serve_as_lists(tokenizer):
+    assert Tokenizer.train(iter(TEXTS), 100).to_bytes() == Tokenizer.train(TEXTS, 100).to_bytes()
+    [ids] = tokenizer.encode(iter(["warm"]))
+    assert tokenizer.decode(iter(ids)) == tokenizer.decode(np.array(ids, float)) == "warm"
 
 
 def test_a_damaged_model_is_refused_quietly(tokenizer, capfd):

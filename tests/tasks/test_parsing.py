@@ -2,6 +2,7 @@
 
 import json
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -159,3 +160,38 @@ def test_parsers_and_translators_are_not_mistaken_for_each_other(parser_run, run
         with pytest.raises(mt.UserError, match="holds a translator"):
             mistake()
     assert model_bytes(parser_run) == before and not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "warning"),
+    [
+        ("the dog sits.", "joined to the last word"),
+        ("the dog sits . The cat sits .", "several sentences were parsed as one"),
+        ("the ☃ sits .", "never seen ☃"),
+        ("the dog sees a cat " * 6, "too long, so parsed in parts"),
+    ],
+)
+def test_misread_lines_are_named_once(parser_run, capsys, line, warning):
+    parser = mt.Parser.load(parser_run, device="cpu")
+    parser.parse(["the dog sits .", ""])
+    assert capsys.readouterr().err == ""
+    parser.parse(["the dog sits .", line, "", line])
+    (found,) = (said for said in capsys.readouterr().err.splitlines() if warning in said)
+    assert "(lines 2, 4: " in found
+
+
+def test_a_tree_with_no_room_for_its_brackets_is_reported(parser_run, capsys):
+    parser = mt.Parser.load(parser_run, device="cpu")
+    parser.model.config = replace(parser.model.config, max_length=12)
+    parser.parse(["the dog sees a cat ."])  # 6 words, 8 brackets and the end mark
+    assert "the tree reached its length limit" in capsys.readouterr().err
+
+
+def test_trees_that_were_trained_on_are_counted(parser_run, trees, tmp_path, capsys):
+    new = "(S (NP (NN dog)) (VP (VBZ sees) (NP (NN dog))))\n"
+    (tmp_path / "test.mrg").write_text(new)
+    parser = mt.Parser.load(parser_run, device="cpu")
+    parser.evaluate(tmp_path / "test.mrg", beam=1)
+    assert capsys.readouterr().err == ""
+    parser.evaluate(trees, beam=1)
+    assert "trained on 285 of these 300 test sentences" in capsys.readouterr().err
