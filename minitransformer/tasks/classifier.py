@@ -3,6 +3,8 @@
 import os
 from typing import Any, Self
 
+import numpy as np
+
 from minitransformer import backend, ops
 from minitransformer.autograd import no_grad
 from minitransformer.backend.devices import pick_device
@@ -35,5 +37,9 @@ class ImageClassifier:
         """The likeliest labels of a file or a PIL image, with their probabilities."""
         check_top(top)
         with no_grad(), backend.use_kernels(self._kernels):
-            p = ops.softmax(self.model(self._pictures.pixels(picture)[None])).numpy()[0]
+            logits = self.model(self._pictures.pixels(picture)[None])
+            if self._pictures.exclusive:
+                p = ops.softmax(logits).numpy()[0]
+            else:
+                p = np.exp(-np.logaddexp(0, -logits.numpy()[0]))  # a sigmoid that cannot overflow
         return best_guesses(p, top, self.labels.__getitem__)

@@ -31,7 +31,8 @@ class MaskFiller(Trained):
             blanks = self.model.encode(ids[None])[0, np.flatnonzero(ids == self._text.mask)]
             p = ops.softmax(self.model.logits(blanks)).numpy()
         p[:, self._text.never] = 0
-        return [best_guesses(row, top, self._text.word) for row in p]
+        words, places = self._words  # "." is two subwords, with a space before it and without
+        return [best_guesses(np.bincount(places, row), top, words.__getitem__) for row in p]
 
     def attention(self, text: str) -> tuple[list[str], np.ndarray]:
         """The subwords, and every head's weights as (layers, heads, queries, keys)."""
@@ -45,9 +46,17 @@ class MaskFiller(Trained):
         ours = isinstance(self.tokenizer, Tokenizer)
         return RunningText(self.tokenizer) if ours else self.tokenizer
 
+    @cached_property
+    def _words(self) -> tuple[list[str], list[int]]:
+        """The distinct spellings, and the place of each token's among them."""
+        places: dict[str, int] = {}
+        spelt = map(self._text.word, range(len(self.tokenizer)))
+        found = [places.setdefault(word, len(places)) for word in spelt]
+        return list(places), found
+
     def _ids(self, text: str) -> np.ndarray:
         check_text(text)
-        self._warn_of_unknown(text.replace(MASK, " "))
+        self._warn_lost([text.replace(MASK, " ")])
         ids, most = self._text.with_blanks(text), self.model.config.max_length
         if len(ids) > most:
             raise UserError(f"The text has {len(ids):,} subwords, but the model reads {most}.")

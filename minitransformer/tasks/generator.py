@@ -53,11 +53,11 @@ class TextGenerator(Trained):
         check_text(prompt)
         check_amounts(max_tokens, seed)
         sampler, ids = Sampler(temperature, top_k, top_p), self._text.prompt(prompt)
-        self._warn_of_unknown(prompt)
+        self._warn_lost([prompt])
         tokens = islice(self._tokens(ids, sampler, np.random.default_rng(seed)), max_tokens)
         # Our own vocabularies drop a prompt's last space, and the next word brings one.
         dropped = prompt.endswith(" ") and not self._text.text(ids).endswith(" ")
-        pieces = enumerate(self._pieces(ids[-1:], tokens))
+        pieces = enumerate(self._pieces(ids, tokens))
         return (piece.removeprefix(" ") if dropped and i == 0 else piece for i, piece in pieces)
 
     @cached_property
@@ -75,7 +75,9 @@ class TextGenerator(Trained):
             if not np.isfinite(logits).all():
                 raise UserError("The model's outputs are not finite: its weights are unusable.")
             logits[self._text.never] = -np.inf
-            if (token := sampler.draw(logits, rng)) in self._text.stops:
+            if rules := getattr(self._text, "rules", None):  # a published model's own
+                rules.apply(logits, ids)
+            if logits.max() == -np.inf or (token := sampler.draw(logits, rng)) in self._text.stops:
                 return
             yield token
             ids = [*ids, token]
@@ -97,11 +99,13 @@ class TextGenerator(Trained):
         return bool(np.allclose(self._next([1], cache), self._next([0, 1], None), 1e-3, 1e-3))
 
     def _pieces(self, before: list[int], tokens: Iterator[int]) -> Iterator[str]:
-        """A token's spacing depends on the one before, and a character may span several."""
+        """Spacing depends on the tokens `before`. They, and each piece, are whole characters."""
         waiting: list[int] = []
 
         def added() -> str:
-            return self._text.text(before + waiting)[len(self._text.text(before)) :]
+            old, new = self._text.text(before), self._text.text(before + waiting)
+            # One stray byte makes LLaMA's decoder give up on the bytes before it too.
+            return new[len(old) :] if new.startswith(old) else self._text.text(waiting)
 
         for token in tokens:
             waiting.append(token)

@@ -5,7 +5,9 @@ import pytest
 
 import minitransformer as mt
 from minitransformer.nn.relative import buckets
+from minitransformer.tasks.published.generation import FIELDS
 from tests.published import tiny
+from tests.published.test_vocabulary import AMENDMENTS, write
 
 pytestmark = pytest.mark.slow
 
@@ -50,6 +52,45 @@ def test_real_weights(name):
         pytest.skip(f"needs Hugging Face: {error}")
     error, same, tokens = compare(name)
     assert error < 1e-3 and same and tokens == 50
+
+
+@pytest.mark.parametrize(("kind", "files", "text"), [case[:3] for case in AMENDMENTS])
+def test_tokenizer_settings(kind, files, text, tmp_path):
+    hf = pytest.importorskip("transformers", "5")
+    ours = write(tmp_path, kind, files).tokenizer
+    assert ours.encode([text]) == hf.AutoTokenizer.from_pretrained(tmp_path)([text]).input_ids
+
+
+@pytest.mark.parametrize("file", ["config.json", "generation_config.json"])
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "repetition_penalty",
+        "no_repeat_ngram_size",
+        "bad_words_ids",
+        "suppress_tokens",
+        "eos_token_id",
+    ],
+)
+def test_generation_settings(rule, file, altered):
+    pytest.importorskip("torch")
+    hf = pytest.importorskip("transformers")
+
+    def theirs(folder):
+        return tiny.their_greedy("llama", hf.AutoModelForCausalLM.from_pretrained(folder))
+
+    usual = [tiny.WORDS.index(word) for word in theirs(tiny.STORED / "llama")]
+    value = {"repetition_penalty": 3.0, "no_repeat_ngram_size": 2, "bad_words_ids": [usual[1:3]]}
+    folder = altered("llama", file=file, **{"eos_token_id": 1, rule: value.get(rule, usual[-1:])})
+    want = theirs(folder)[: -1 if rule == "eos_token_id" else None]
+    assert want != [tiny.WORDS[i] for i in usual]
+    assert mt.TextGenerator.load(folder).generate("a dog", 20, temperature=0).split() == want
+
+
+def test_every_generation_setting_is_known():
+    theirs = pytest.importorskip("transformers").GenerationConfig._get_default_generation_params()
+    drafting = ("assistant", "lookbehind")  # with a second model, which only a caller can pass
+    assert {key for key in theirs if not any(word in key for word in drafting)} <= {*FIELDS.split()}
 
 
 @pytest.mark.parametrize("causal", [False, True])

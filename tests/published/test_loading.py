@@ -1,13 +1,11 @@
 """The loaders, offline, on the tiny checkpoints that `transformers` wrote into `stored/`."""
 
 import json
-import shutil
 import sys
 
 import ml_dtypes
 import numpy as np
 import pytest
-from PIL import Image
 from safetensors.numpy import load_file, save_file
 
 import minitransformer as mt
@@ -15,26 +13,9 @@ from minitransformer.cli import main
 from minitransformer.tasks.published import is_published
 from tests.published.tiny import KINDS, STORED, WORDS, our_logits
 
-hub = pytest.importorskip("huggingface_hub")
-
 
 def expected(kind):
     return json.loads((STORED / kind / "expected.json").read_text())
-
-
-@pytest.fixture
-def altered(tmp_path):
-    """A copy of a checkpoint, with other settings, or with `change` applied to its tensors."""
-
-    def altered(kind, change=None, file="config.json", **settings):
-        folder = shutil.copytree(STORED / kind, tmp_path / kind)
-        (folder / file).write_text(json.dumps(json.loads((folder / file).read_text()) | settings))
-        if change:
-            weights = folder / "model.safetensors"
-            save_file(change({k: x.copy() for k, x in load_file(weights).items()}), weights)
-        return folder
-
-    return altered
 
 
 @pytest.mark.parametrize("kernels", ["fused", "plain"])
@@ -101,21 +82,6 @@ def test_fill():
     assert best == (filler.tokenizer.pieces([p.argmax()])[0], pytest.approx(p.max(), rel=1e-5))
 
 
-@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "I;16"])
-def test_classify(mode, tmp_path, capsys):
-    grey = {"RGB": (51,) * 3, "RGBA": (51, 51, 51, 255), "L": 51, "I;16": 51 * 257}[mode]
-    Image.new(mode, (20, 9), grey).save(tmp_path / "grey.png")
-    main(["classify", str(STORED / "vit"), str(tmp_path / "grey.png"), "--top", "1"])
-    pixels = np.ones((1, 3, 6, 6)) * (0.2 - 0.5) / np.array([1, 2, 4])[:, None, None]
-    p = mt.ops.softmax(mt.load_pretrained(STORED / "vit")(pixels)).data[0]
-    assert capsys.readouterr().out == f"{p.max():.4f}\t{['cat', 'dog', 'bird'][p.argmax()]}\n"
-
-
-def test_what_is_not_a_picture():
-    with pytest.raises(mt.UserError, match=r"Cannot read .*config\.json as a picture"):
-        mt.ImageClassifier.load(STORED / "vit").classify(STORED / "vit/config.json")
-
-
 def test_older_names_and_stored_masks(altered):
     def gpt2(tensors):
         tensors = {name.removeprefix("transformer."): x for name, x in tensors.items()}
@@ -155,6 +121,13 @@ def test_sixteen_bits_in_shards(dtype, altered):
         ("gpt2", "activation_function", "silu"),
         ("gpt2", "scale_attn_by_inverse_layer_idx", True),
         ("gpt2", "n_layer", "2"),
+        ("gpt2", "transformers_weights", "other.safetensors"),
+        ("gpt2", "configuration_files", ["config.4.0.0.json"]),
+        ("gpt2", "is_encoder_decoder", True),
+        ("llama", "sliding_window", 4),
+        ("llama", "layer_types", ["sliding_attention", "full_attention"]),
+        ("llama", "per_layer_config", {"0": {"rms_norm_eps": 1}}),
+        ("t5", "is_gated_act", True),
         ("gpt2", "quantization_config", {"bits": 4}),
         ("gpt2", "auto_map", {"AutoModel": "mine.Model"}),
         ("llama", "rope_scaling", {"type": "linear", "factor": 2}),
@@ -222,25 +195,6 @@ def test_only_what_looks_like_a_name_is_fetched(tmp_path, monkeypatch):
     (tmp_path / "mine").mkdir()
     assert is_published("google-t5/t5-small")
     assert not any(map(is_published, ["runs/demo", "mine/typo", "demo", "a/b/c", "../b", "~/b"]))
-
-
-def test_fetching_by_name(monkeypatch):
-    fetched = []
-
-    def download(name, file):
-        fetched.append(file)
-        if name != "someone/tiny":
-            raise ConnectionError("no route")
-        return str(STORED / "gpt2" / file)
-
-    monkeypatch.setattr(hub, "hf_hub_download", download)
-    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda name, file: None)
-    assert mt.TextGenerator.load("someone/tiny").model.config.d_model == 8
-    assert fetched == ["config.json", "tokenizer.json", "model.safetensors"]
-    with pytest.raises(mt.UserError, match=r"no folder someone/else.*no route"):
-        mt.load_pretrained("someone/else")
-    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda _, file: str(STORED / "t5" / file))
-    assert isinstance(mt.load_pretrained("someone/cached"), mt.T5) and len(fetched) == 4
 
 
 def test_a_tokenizers_with_another_api_is_named(monkeypatch):

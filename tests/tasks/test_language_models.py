@@ -1,10 +1,13 @@
 """Training on plain text, generating, and filling in blanks."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import minitransformer as mt
 from minitransformer.cli import main
+from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.tasks.language_modelling import task_for
 from tests.corpus import MICRO, PAIRS, as_flags, metrics, model_bytes
 
@@ -72,6 +75,19 @@ def test_bert_fills_in_blanks_from_both_sides(runs):
     np.testing.assert_allclose(weights.sum(-1), 1, rtol=1e-5)
     with pytest.raises(mt.UserError, match="the model reads 24"):
         filler.fill("one " * 30 + "[MASK]")
+
+
+def test_subwords_that_are_spelt_alike_are_one_guess(runs):
+    model = mt.MaskFiller.load(runs / "bert").model
+    tokenizer = Tokenizer._train(["a . b, a. b ,"] * 50, 20, ["[MASK]"])
+    pieces = tokenizer.pieces(range(len(tokenizer)))
+    model = mt.BERT(replace(model.config, vocab_size=len(pieces)), np.random.default_rng(0))
+    filler = mt.MaskFiller(model, tokenizer)
+    (guesses,) = filler.fill("[MASK]", top=len(pieces))
+    assert len(dict(guesses)) == len(guesses)
+    with mt.no_grad():
+        p = mt.ops.softmax(model.logits(model.encode(filler._ids("[MASK]")[None]))).data[0, 0]
+    assert dict(guesses)["."] == pytest.approx(p[pieces.index(".")] + p[pieces.index("▁.")])
 
 
 def test_masking_follows_berts_shares():

@@ -58,4 +58,9 @@ def _rename(move: Renamer, layers: int) -> None:
         move.ignore(f"{head}.weight", f"{head}.bias")
 
 
-FAMILY = Family("filling", ("BertForMaskedLM", "BertForPreTraining"), BERT, _settings, _rename)
+_HARMLESS = """
+    attention_probs_dropout_prob hidden_dropout_prob classifier_dropout directionality pooler_type
+    pooler_fc_size pooler_num_attention_heads pooler_num_fc_layers pooler_size_per_head
+"""
+_ARCHITECTURES = "BertForMaskedLM", "BertForPreTraining"
+FAMILY = Family("filling", _ARCHITECTURES, BERT, _settings, _rename, _HARMLESS)

@@ -11,6 +11,8 @@ __all__ = ["FAMILY"]
 
 
 def _settings(theirs: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
+    theirs.alias(hidden_size="n_embd", max_position_embeddings="n_positions")
+    theirs.alias(num_attention_heads="n_head", num_hidden_layers="n_layer")
     theirs.only("scale_attn_weights", True)
     theirs.only("scale_attn_by_inverse_layer_idx", False)
     return {
@@ -46,4 +48,8 @@ def _rename(move: Renamer, layers: int) -> None:
             move.copy(f"{feed_forward}.layer.narrow.{kind}", f"h.{i}.mlp.c_proj.{kind}")
 
 
-FAMILY = Family("generation", ("GPT2LMHeadModel",), GPT, _settings, _rename)
+_HARMLESS = """
+    attn_pdrop embd_pdrop resid_pdrop n_ctx n_special predict_special_tokens reorder_and_upcast_attn
+    summary_activation summary_first_dropout summary_proj_to_labels summary_type summary_use_proj
+"""
+FAMILY = Family("generation", ("GPT2LMHeadModel",), GPT, _settings, _rename, _HARMLESS)

@@ -51,4 +51,5 @@ def _rename(move: Renamer, layers: int) -> None:
             move.linear(f"{at}.feed_forward.layer.{ours}", f"{at}.mlp.{theirs}", bias=False)
 
 
-FAMILY = Family("generation", ("LlamaForCausalLM",), GPT, _settings, _rename)
+_HARMLESS = "attention_dropout pretraining_tp is_llama_config"
+FAMILY = Family("generation", ("LlamaForCausalLM",), GPT, _settings, _rename, _HARMLESS)

@@ -10,9 +10,9 @@ import numpy as np
 from minitransformer.config import ModelConfig
 from minitransformer.errors import UserError
 from minitransformer.tasks.building import check_memory
-from minitransformer.tasks.published import bert, gpt2, llama, t5, vit
+from minitransformer.tasks.published import bert, generation, gpt2, llama, t5, vit
 from minitransformer.tasks.published.pictures import Pictures
-from minitransformer.tasks.published.source import Source
+from minitransformer.tasks.published.source import ADAPTER, Source
 from minitransformer.tasks.published.terms import Family, Renamer, Settings
 from minitransformer.tasks.published.vocabulary import ForFilling, ForGeneration, ForTranslation
 from minitransformer.tasks.task import HOLDS
@@ -26,25 +26,34 @@ _READERS = {
     "translation": ForTranslation,
     "classification": Pictures,
 }
+# In config.json, for every family. `auto_map` brings the model's own code, and the last two send
+# the reader to other files.
+_REFUSED = """
+    quantization_config auto_map is_causal per_layer_config attention_chunk_size
+    configuration_files transformers_weights
+"""
+_HARMLESS = """
+    dtype torch_dtype attn_implementation transformers.js_config initializer_range return_dict
+    gradient_checkpointing chunk_size_feed_forward output_past torchscript use_bfloat16 is_decoder
+    finetuning_task id2label label2id num_labels problem_type task_specific_params tokenizer_class
+    sep_token_id name_or_path
+"""
 
 
 def load_pretrained(name: str | os.PathLike[str]) -> Any:
     """A `GPT`, `BERT`, `ViT` or `T5` with published weights, by Hugging Face name or folder."""
     source = Source(name)
     with _about(source):
-        settings = Settings(source.json("config.json"))
-        return _model(source, settings, _family(settings))
+        return _model(source, *_config(source))
 
 
 def open_published(name: str | os.PathLike[str], task: str) -> tuple[Any, Any]:
     """The model, and what turns text or pictures into its input."""
     source = Source(name)
     with _about(source):
-        settings = Settings(source.json("config.json"))
-        family = _family(settings)
+        settings, family = _config(source)
         if family.task != task:
             raise UserError(f"{source.name} holds {HOLDS[family.task]}.")
-        family.settings(settings)
         reader = _READERS[task](source, settings)
         return _model(source, settings, family), reader
 
@@ -57,9 +66,13 @@ def _about(source: Source) -> Iterator[None]:
         if str(error).startswith((source.name, f"There is no folder {source.name}")):
             raise
         raise UserError(f"{source.name}: {error}") from error
+    source.warn()
 
 
-def _family(settings: Settings) -> Family:
+def _config(source: Source) -> tuple[Settings, Family]:
+    if source.has(ADAPTER):
+        raise UserError(f"It has {ADAPTER}, but adapters must first be merged into the weights.")
+    settings = source.settings("config.json")
     if "settings" in settings.table and "model_type" not in settings.table:
         held = HOLDS.get(str(settings.get("task", "translation")), "another kind of model")
         raise UserError(f"This is one of your runs, and holds {held}.")
@@ -69,11 +82,18 @@ def _family(settings: Settings) -> Family:
     settings.only("architectures", *([name] for name in family.architectures))
     settings.only("tie_word_embeddings", True)
     settings.only("add_cross_attention", False)
-    settings.only("is_causal", None)
+    settings.only("is_encoder_decoder", family.task == "translation")
     settings.only("pruned_heads", {})
-    for key in ("quantization_config", "auto_map"):  # the second brings the model's own code
+    for key in _REFUSED.split():
         settings.only(key, None)
-    return family
+    longest = family.settings(settings)[0]["max_length"]
+    if settings.size("sliding_window", longest) < longest:
+        raise settings.refusal("sliding_window", "only full attention is supported")
+    kinds = settings.get("layer_types", [])
+    if not isinstance(kinds, list) or any(kind != "full_attention" for kind in kinds):
+        raise settings.refusal("layer_types", "only full attention is supported")
+    settings.skip(f"{_HARMLESS} {family.harmless} {generation.FIELDS}")
+    return settings, family
 
 
 class _NoDraws(np.random.Generator):

@@ -13,11 +13,12 @@ from safetensors import SafetensorError, safe_open
 
 from minitransformer.errors import UserError
 from minitransformer.progress import Progress
+from minitransformer.tasks.published.terms import Settings
 
-__all__ = ["Source", "is_published", "needed"]
+__all__ = ["ADAPTER", "Source", "is_published", "needed"]
 
 _Name = str | os.PathLike[str]
-_WEIGHTS = "model.safetensors"
+ADAPTER, _WEIGHTS = "adapter_config.json", "model.safetensors"
 
 
 def needed(module: str) -> Any:
@@ -37,11 +38,10 @@ def _is_hub_name(name: _Name) -> bool:
 
 def is_published(name: _Name) -> bool:
     """As opposed to one of our runs, or to nothing at all."""
+    folder = Path(os.path.expanduser(name))
     with suppress(OSError, ValueError, TypeError, RecursionError):
-        return "model_type" in json.loads(
-            Path(os.path.expanduser(name), "config.json").read_bytes()
-        )
-    return _is_hub_name(name)
+        return "model_type" in json.loads((folder / "config.json").read_bytes())
+    return _is_hub_name(name) or os.path.isfile(folder / ADAPTER)
 
 
 class Source:
@@ -50,6 +50,34 @@ class Source:
         self.name = os.fspath(name) if self._folder else Path(name).as_posix()
         if self._folder and not self._folder.is_dir():
             raise UserError(f"{self.name} is neither a folder nor a name like OWNER/MODEL.")
+        self._opened: list[Settings] = []
+        self._unreachable: list[str] = []  # optional files that the hub could not be asked for
+        self._commit: str | None = None
+        if not self._folder:  # the cache keeps a file in snapshots/COMMIT/
+            self._commit = self.path("config.json").parent.name
+
+    def has(self, file: str) -> bool:
+        return self._find(file, optional=True) is not None
+
+    def settings(self, file: str, optional: bool = False) -> Settings:
+        return self.watched(self.json(file) if not optional or self.has(file) else {}, file)
+
+    def watched(self, table: dict[str, Any], where: str) -> Settings:
+        """Settings whose unused fields `warn` will name."""
+        self._opened.append(Settings(table, where))
+        return self._opened[-1]
+
+    def warn(self) -> None:
+        if unused := [field for settings in self._opened for field in settings.unused()]:
+            Progress().say(
+                f"Warning: {self.name} has settings that we do not follow, so its results may not "
+                f"be as its authors meant: {'; '.join(unused[:20])}."
+            )
+        if self._unreachable:
+            Progress().say(
+                f"Warning: Hugging Face could not be asked for {', '.join(self._unreachable)} of "
+                f"{self.name}, so any settings there are not followed. Use it once while online."
+            )
 
     def path(self, file: str) -> Path:
         if found := self._find(file):
@@ -60,7 +88,7 @@ class Source:
         path = self.path(file)
         try:
             table = json.loads(path.read_bytes())
-        except (ValueError, RecursionError) as error:
+        except (OSError, ValueError, RecursionError) as error:
             raise UserError(f"{self.name}: {file} is damaged: {error}.") from error
         if not isinstance(table, dict):
             raise UserError(f"{self.name}: {file} is damaged: it is not a JSON object.")
@@ -74,9 +102,13 @@ class Source:
             try:
                 with safe_open(path, "np") as opened:
                     names = opened.keys()
-                    tensors |= {name: opened.get_tensor(name) for name in names}
+                    shard = {name: opened.get_tensor(name) for name in names}
             except (SafetensorError, OSError, TypeError, AttributeError) as error:
                 raise UserError(f"{self.name}: cannot read {path.name}: {error}.") from error
+            for name in sorted(shard.keys() & tensors.keys()):
+                if not np.array_equal(shard[name], tensors[name]):
+                    raise UserError(f"{path.name} and another shard disagree about {name}.")
+            tensors |= shard
         return tensors
 
     def _weight_files(self) -> list[Path]:
@@ -93,23 +125,47 @@ class Source:
             raise UserError(f"{self.name}: {index} is damaged: it does not list the weight files.")
         return [self.path(file) for file in files]
 
-    def _find(self, file: str) -> Path | None:
+    def _find(self, file: str, optional: bool = False) -> Path | None:
         if self._folder:
-            return path if (path := self._folder / file).is_file() else None
+            path = self._folder / file
+            return path if os.path.lexists(path) else None  # a broken link is not "no settings"
         hub, errors = needed("huggingface_hub"), needed("huggingface_hub.errors")
+        constants = needed("huggingface_hub.constants")
+        which = {"repo_id": self.name, "filename": file, "revision": self._commit}
+        # The client remembers what a commit lacks only if the server is Hugging Face's own.
+        absent = Path(constants.HF_ASSETS_CACHE, "minitransformer", "absent")
+        absent = absent / self.name / str(self._commit) / file
         try:
-            cached = hub.try_to_load_from_cache(self.name, file)  # so a second use needs no network
-            if cached is not None:
+            cached = hub.try_to_load_from_cache(**which)  # so a second use needs no network
+            if cached is not None or absent.exists():
                 return Path(cached) if isinstance(cached, str) else None
+            if optional and self._unreachable:
+                raise ConnectionError
+            if optional:  # with no network this fails at once, where a download would keep trying
+                hub.get_hf_file_metadata(hub.hf_hub_url(**which))
             if file.endswith(".safetensors"):
                 Progress().say(f"Fetching {file} of {self.name} from Hugging Face.")
-            return Path(hub.hf_hub_download(self.name, file))
+            return Path(hub.hf_hub_download(**which))
         except Exception as error:  # the client passes on its HTTP library's own errors
-            unreachable = isinstance(error, errors.LocalEntryNotFoundError)
-            if isinstance(error, errors.EntryNotFoundError) and not unreachable:
-                return None
-            reason = str(error).strip().partition("\n")[0] or type(error).__name__
-            raise UserError(
-                f"There is no folder {self.name}, and its {file} could not be fetched from "
-                f"Hugging Face. Check the name and the network. {reason}"
-            ) from error
+            if isinstance(error, errors.RevisionNotFoundError):
+                raise UserError(
+                    f"{self.name} no longer has the commit that is partly cached. Delete "
+                    f"models--{self.name.replace('/', '--')} in {constants.HF_HUB_CACHE}."
+                ) from error
+            missing = 404 in (_status(error), _status(error.__cause__))
+            if missing and self._commit and not isinstance(error, errors.RepositoryNotFoundError):
+                with suppress(OSError):
+                    absent.mkdir(parents=True)
+            elif optional:
+                self._unreachable.append(file)
+            else:
+                reason = str(error).strip().partition("\n")[0] or type(error).__name__
+                raise UserError(
+                    f"There is no folder {self.name}, and its {file} could not be fetched from "
+                    f"Hugging Face. Check the name and the network. {reason}"
+                ) from error
+            return None
+
+
+def _status(error: BaseException | None) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)

@@ -9,6 +9,9 @@ __all__ = ["FAMILY"]
 
 
 def _settings(theirs: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
+    theirs.alias(hidden_size="d_model", head_dim="d_kv")
+    theirs.alias(num_attention_heads="num_heads", num_hidden_layers="num_layers")
+    theirs.only("is_gated_act", False)
     for key in ("feed_forward_proj", "dense_act_fn"):
         theirs.only(key, "relu")
     theirs.only("scale_decoder_outputs", True)
@@ -57,4 +60,5 @@ def _sublayer(move: Renamer, ours: str, theirs: str) -> None:
         move.attention(ours, f"{theirs}.{kind}", "q k v o", bias=False)
 
 
-FAMILY = Family("translation", ("T5ForConditionalGeneration",), T5, _settings, _rename)
+_HARMLESS = "dropout_rate classifier_dropout initializer_factor prefix"
+FAMILY = Family("translation", ("T5ForConditionalGeneration",), T5, _settings, _rename, _HARMLESS)

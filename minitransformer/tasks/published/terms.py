@@ -18,13 +18,57 @@ _ACTIVATIONS = {
 
 
 class Settings:
-    """A JSON file of settings. Each default is what `transformers` takes an absent one to mean."""
+    """A JSON file of settings. Each default is what `transformers` takes an absent one to mean.
+
+    A field that nothing reads or skips is `unused`, and gets a warning.
+    """
 
     def __init__(self, table: dict[str, Any], file: str = "config.json") -> None:
-        self.table, self._file = table, file
+        self.table, self.file = dict(table), file
+        self._used: set[str] = set()
+        self._from: dict[str, str] = {}  # the file of each inherited field
 
     def get(self, key: str, default: Any = None) -> Any:
+        self._used.add(key)
         return default if self.table.get(key) is None else self.table[key]
+
+    def skip(self, keys: str) -> None:
+        """For fields that cannot change a result, or that the caller's arguments replace."""
+        self._used.update(keys.split())
+
+    def doubt(self, key: str) -> None:
+        self._used.discard(key)
+
+    def unused(self) -> list[str]:
+        return [
+            f"{key!r:.50} = {value!r:.50} in {self._from.get(key, self.file)}"
+            for key, value in self.table.items()
+            if key not in self._used and value is not None and not key.startswith("_")
+        ]
+
+    def inherit(self, other: "Settings", *keys: str, override: bool = False) -> None:
+        """Take these fields, or all, from another file."""
+        for key in keys or other.table:
+            if other.get(key) is not None and (override or self.table.get(key) is None):
+                self.table[key], self._from[key] = other.get(key), other.file
+
+    def alias(self, **names: str) -> None:
+        """Each keyword is another name for a field, and wins over it."""
+        for other, key in names.items():
+            self.table[key] = self.get(other, self.table.get(key))
+
+    def flag(self, key: str, default: bool | None = None) -> Any:
+        if not isinstance(value := self.get(key, default), bool | None):
+            raise self.refusal(key, "it must be true or false")
+        return value
+
+    def ids(self, key: str, size: int, found: list[Any] | None = None) -> list[int]:
+        """A token's id or a list of them, or those `found` deeper in the field."""
+        value = self.get(key, []) if found is None else found
+        ids = value if isinstance(value, list) else [value]
+        if not all(type(i) is int and 0 <= i < size for i in ids):
+            raise self.refusal(key, "that is not in the vocabulary")
+        return ids
 
     def size(self, key: str, default: int | None = None) -> int:
         value = self.get(key, default)
@@ -45,7 +89,8 @@ class Settings:
         return _ACTIVATIONS[self.only(key, *dict.fromkeys([default, *_ACTIVATIONS]))]
 
     def refusal(self, key: str, why: str) -> UserError:
-        return UserError(f"{self._file} has {key} = {self.table.get(key)!r:.100}, but {why}.")
+        file = self._from.get(key, self.file)
+        return UserError(f"{file} has {key} = {self.table.get(key)!r:.100}, but {why}.")
 
 
 class Renamer:
@@ -102,3 +147,4 @@ class Family(NamedTuple):
     model: Any
     settings: Callable[[Settings], tuple[dict[str, Any], dict[str, Any]]]  # for config, and model
     rename: Callable[[Renamer, int], None]  # given the number of layers
+    harmless: str  # its fields that are only for training, for other heads, or for no one

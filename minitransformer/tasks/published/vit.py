@@ -10,7 +10,8 @@ __all__ = ["FAMILY", "labels"]
 
 
 def labels(theirs: Settings) -> list[str]:
-    names = theirs.get("id2label", {"0": "LABEL_0", "1": "LABEL_1"})
+    if (names := theirs.get("id2label")) is None:
+        return [f"LABEL_{i}" for i in range(theirs.size("num_labels", 2))]
     if not names or not isinstance(names, dict) or names.keys() != {*map(str, range(len(names)))}:
         raise theirs.refusal("id2label", "it must name the classes from 0 up")
     return [str(names[str(i)]) for i in range(len(names))]
@@ -46,4 +47,9 @@ def _rename(move: Renamer, layers: int) -> None:
     move.linear("head", "classifier")
 
 
-FAMILY = Family("classification", ("ViTForImageClassification",), ViT, _settings, _rename)
+_HARMLESS = """
+    attention_probs_dropout_prob hidden_dropout_prob encoder_stride pooler_act pooler_output_size
+"""
+FAMILY = Family(
+    "classification", ("ViTForImageClassification",), ViT, _settings, _rename, _HARMLESS
+)

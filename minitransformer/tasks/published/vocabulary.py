@@ -4,31 +4,29 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 from minitransformer.data.running_text import MASK
 from minitransformer.data.text import clean, is_blank
 from minitransformer.data.tokenizer import Specials
 from minitransformer.errors import UserError
+from minitransformer.tasks.published.generation import Rules, check_search, generation_settings
 from minitransformer.tasks.published.source import Source, needed
 from minitransformer.tasks.published.terms import Settings
+from minitransformer.tasks.published.tokenizer_files import marks_around, read_tokenizer, spelling
 
 __all__ = ["ForFilling", "ForGeneration", "ForTranslation"]
+
+# What clean_up_tokenization_spaces removes.
+_STRAY_SPACE = re.compile(r" (') | ([.?!,]|n't|'m|'s|'ve|'re)")
 
 
 class _Vocabulary:
     def __init__(self, source: Source, settings: Settings) -> None:
-        path, tokenizers = source.path("tokenizer.json"), needed("tokenizers")
-        if not (version := tokenizers.__version__).startswith("0."):
-            raise UserError(f'We cannot use tokenizers {version}. Run: pip install "tokenizers<1"')
-        try:
-            self._inner = inner = tokenizers.Tokenizer.from_file(str(path))
-        except Exception as error:  # the only kind that the library raises
-            raise UserError(f"tokenizer.json is damaged: {error}.") from error
-        inner.no_padding()
-        inner.no_truncation()
-        self._size, self._settings = settings.size("vocab_size"), settings
-        self._characters: dict[str, list[int]] = {}
-        known = set(inner.get_vocab().values())
+        self._inner, self._how = read_tokenizer(source, settings)
+        self._size = settings.size("vocab_size")
+        self._characters: dict[str, list[int | None]] = {}
+        known = set(self._inner.get_vocab().values())
         if max(known, default=self._size) >= self._size:
             raise settings.refusal("vocab_size", f"tokenizer.json has {len(known):,} subwords")
         self.never = sorted(set(range(self._size)) - known)  # rows that only pad the table
@@ -40,7 +38,7 @@ class _Vocabulary:
         """The ids of each text, with any marks that the model expects around it."""
         if isinstance(texts, str):
             raise UserError("encode takes a list of sentences, not one string.")
-        return [self._inner.encode(text).ids for text in texts]
+        return [self._encoded(text).ids for text in texts]
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._inner.decode(list(map(int, ids)), skip_special_tokens=True)
@@ -53,7 +51,7 @@ class _Vocabulary:
         lost: dict[str, None] = {}
         for text in map(clean, texts):
             suspects = {c for c in set(text) if not self._alone(c)}
-            found = self._inner.encode(text, add_special_tokens=False)
+            found = self._encoded(text, marks=False)
             for token, (start, end) in zip(found.ids, found.offsets, strict=True):
                 if token == self._unknown and (word := text[start:end]) != self.pieces([token])[0]:
                     # WordPiece gives up a whole word for one character, so name that one.
@@ -61,23 +59,25 @@ class _Vocabulary:
             lost |= dict.fromkeys(c for c in text if c in suspects)
         return [c for c in lost if not is_blank(c)]
 
-    def _alone(self, character: str) -> list[int]:
+    def _alone(self, character: str) -> list[int | None]:
         if character not in self._characters:
-            ids = self._inner.encode(character, add_special_tokens=False).ids
-            self._characters[character] = [i for i in ids if self.pieces([i]) != ["▁"]]
+            try:
+                ids = self._encoded(character, marks=False).ids
+                self._characters[character] = [i for i in ids if self.pieces([i]) != ["▁"]]
+            except UserError:  # a vocabulary of whole words
+                self._characters[character] = [None]
         return self._characters[character]
+
+    def _encoded(self, text: str, marks: bool = True) -> Any:
+        try:
+            return self._inner.encode(text, add_special_tokens=marks)
+        except Exception as error:  # as when it has no unknown token
+            raise UserError(f"tokenizer.json cannot encode {text!r:.50}: {error}.") from error
 
     @cached_property
     def _unknown(self) -> int | None:
         model = json.loads(self._inner.to_str())["model"]
         return model.get("unk_id", self._inner.token_to_id(model.get("unk_token") or ""))
-
-    def _ids(self, key: str, default: int | None = None) -> list[int]:
-        value = self._settings.get(key, default)
-        ids = value if isinstance(value, list) else [] if value is None else [value]
-        if not all(type(i) is int and 0 <= i < self._size for i in ids):
-            raise self._settings.refusal(key, "that is not in the vocabulary")
-        return ids or ([] if default is None else [default])
 
 
 class ForGeneration(_Vocabulary):
@@ -85,8 +85,11 @@ class ForGeneration(_Vocabulary):
 
     def __init__(self, source: Source, settings: Settings) -> None:
         super().__init__(source, settings)
-        self.stops, (self.opening,) = self._ids("eos_token_id"), self.encode([""])
-        self._start = (self._ids("bos_token_id") + self.stops)[:1]
+        theirs = generation_settings(source, settings)
+        self.stops = theirs.ids("eos_token_id", self._size)
+        self.rules = Rules(theirs, self._size, self.stops)
+        self._start = (theirs.ids("bos_token_id", self._size) + self.stops)[:1]
+        self.opening = marks_around(self._inner)[0]
 
     def prompt(self, text: str) -> list[int]:
         if ids := self.encode([text])[0] or self._start:
@@ -102,12 +105,13 @@ class ForFilling(_Vocabulary):
 
     def __init__(self, source: Source, settings: Settings) -> None:
         super().__init__(source, settings)
-        self.mask = self._inner.token_to_id(MASK)
-        if self.mask is None or self.mask not in self.encode([MASK])[0]:
-            raise UserError(f"tokenizer.json has no {MASK}.")
+        self._blank = spelling(self._how.get("mask_token", MASK))
+        self.mask = self._inner.token_to_id(self._blank)
+        if self.mask is None or self.mask not in self.with_blanks(MASK):
+            raise UserError(f"tokenizer.json has no {self._blank}.")
 
     def with_blanks(self, text: str) -> list[int]:
-        return self.encode([text])[0]
+        return self.encode([text.replace(MASK, self._blank)])[0]
 
     def word(self, token: int) -> str:
         return self.pieces([token])[0]
@@ -118,23 +122,34 @@ class ForTranslation(_Vocabulary):
 
     def __init__(self, source: Source, settings: Settings) -> None:
         super().__init__(source, settings)
-        pad, end = self._ids("pad_token_id", 0)[0], self._ids("eos_token_id", 1)[0]
-        self._specials = Specials(self._ids("decoder_start_token_id", pad)[0], end, (pad,))
-        tasks = settings.get("task_specific_params", {})
-        self._prefixes = {
-            match[1]: str(task.get("prefix", ""))
-            for name, task in (tasks.items() if isinstance(tasks, dict) else ())
-            if isinstance(task, dict) and (match := re.fullmatch(r"translation_\w+_to_(\w+)", name))
-        }
-        if not self._prefixes:
-            raise settings.refusal("task_specific_params", "it must list a translation")
-        self.choose("de" if "de" in self._prefixes else next(iter(self._prefixes)))
+        theirs = generation_settings(source, settings)
+        check_search(theirs)
+        self._specials, self._prefixes = self._marks(theirs), _prefixes(source, settings)
+        targets = [name.split("_to_")[-1] for name in self._prefixes]
+        self._language = "de" if "de" in targets else targets[0]
+        bpe = isinstance(self._inner.model, needed("tokenizers").models.BPE)
+        self._tidy = self._how.flag("clean_up_tokenization_spaces", False) and not bpe
         self._inner.encode_special_tokens = True  # "</s>" in a sentence is only text
 
+    def _marks(self, theirs: Settings) -> Specials:
+        pad, start, first, ends = (
+            theirs.ids(f"{mark}_token_id", self._size)
+            for mark in ("pad", "decoder_start", "bos", "eos")
+        )
+        pad, ends = pad or [0], sorted(set(ends)) or [1]
+        closing = self._inner.token_to_id(spelling(self._how.get("eos_token", "</s>")))
+        if len(ends) > 1 or closing not in (None, ends[0]):  # we end the source with it too
+            raise theirs.refusal("eos_token_id", "T5 must end at its tokenizer's one end mark")
+        return Specials((start + first + pad)[0], ends[0], tuple({pad[0]} - {ends[0]}))
+
     def choose(self, language: str) -> None:
+        self._prefix(language)
+        self._language = language
+
+    def _prefix(self, language: str) -> str:
         if language not in self._prefixes:
             raise UserError(f"--to must be one of {', '.join(self._prefixes)}, not {language!r}.")
-        self._prefix = self._prefixes[language]
+        return self._prefixes[language]
 
     @cached_property
     def blank_ids(self) -> list[int]:
@@ -144,8 +159,26 @@ class ForTranslation(_Vocabulary):
         """With the task, but without the end mark."""
         if isinstance(texts, str):
             raise UserError("encode takes a list of sentences, not one string.")
-        inputs = ["" if is_blank(text) else self._prefix + clean(text) for text in texts]
-        return [self._inner.encode(text, add_special_tokens=False).ids for text in inputs]
+        prefix = self._prefix(self._language)
+        inputs = ["" if is_blank(text) else prefix + clean(text) for text in texts]
+        return [self._encoded(text, marks=False).ids for text in inputs]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return clean(super().decode(ids))
+        text = super().decode(ids)
+        return clean(_STRAY_SPACE.sub(r"\1\2", text) if self._tidy else text)
+
+
+def _prefixes(source: Source, settings: Settings) -> dict[str, str]:
+    """By target language. Of several sources, English keeps that name; the rest are "fr_to_de"."""
+    tasks, found = settings.get("task_specific_params", {}), {}
+    for name, table in tasks.items() if isinstance(tasks, dict) else ():
+        if isinstance(table, dict) and (pair := re.fullmatch(r"translation_(\w+)_to_(\w+)", name)):
+            check_search(task := source.watched(table, f"config.json's {name}"))
+            found[pair[1], pair[2]] = str(task.get("prefix", settings.get("prefix", "")))
+    if not found:
+        raise settings.refusal("task_specific_params", "it must list a translation")
+    targets = [to for _, to in found]
+    return {
+        to if start == "en" or targets.count(to) == 1 else f"{start}_to_{to}": prefix
+        for (start, to), prefix in found.items()
+    }
