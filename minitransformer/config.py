@@ -2,6 +2,7 @@
 
 import operator
 import os
+import reprlib
 import typing
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
@@ -104,7 +105,8 @@ class ModelConfig:
         if self.kv_heads and self.heads % self.kv_heads:
             raise UserError(f"--kv-heads {self.kv_heads} does not divide --heads {self.heads}.")
         if self.positions == "rope" and (d_k := self.d_k or self.d_model // self.heads) % 2:
-            raise UserError(f"RoPE turns pairs of features, so --d-k must be even, not {d_k}.")
+            size = "--d-k" if self.d_k else "--d-model / --heads"
+            raise UserError(f"RoPE turns pairs of features, so {size} must be even, not {d_k}.")
 
     @classmethod
     def preset(cls, name: Preset, **changes: Any) -> Self:
@@ -231,17 +233,28 @@ def _checked(name: str, value: Any, kind: Any) -> Any:
     if typing.get_origin(kind) is Literal:
         fits, wanted = value in typing.get_args(kind), " or ".join(typing.get_args(kind))
     elif kind is str:
-        fits, wanted = isinstance(value, str | os.PathLike), "text"
+        fits, wanted = isinstance(value, str | os.PathLike) and "\0" not in str(value), "text"
         kind = os.fspath
     elif kind is bool:
         fits, wanted = isinstance(value, bool), "true or false"
     else:
         number, wanted = (Integral, "a whole number") if kind is int else (Real, "a number")
         fits = isinstance(value, number) and not isinstance(value, bool)
-        fits = fits and abs(value) < 2**63  # which NaN fails too
+        if fits and abs(value) >= 2**63:
+            raise UserError(
+                f"{flag(name)} is far too {'large' if value > 0 else 'low'}.{_usual(name)}"
+            )
+        fits = fits and value == value  # NaN is not
+        if kind is int and isinstance(value, float) and value.is_integer():
+            wanted = f"a whole number, written as {value:.0f}"
     if not fits:
-        raise UserError(f"{flag(name)} must be {wanted}, not {value!r}.")
+        raise UserError(f"{flag(name)} must be {wanted}, not {reprlib.repr(value)}.")
     return value if typing.get_origin(kind) is Literal else kind(value)
+
+
+def _usual(name: str) -> str:
+    default = PRESETS["tiny"].get(name, getattr(Config, name))
+    return "" if default is None else f" A usual value is {default}."
 
 
 def _check_bounds(name: str, value: Any, rules: Any) -> None:

@@ -1,7 +1,8 @@
 """From files of text to a run folder: the one path that every task and every rank takes."""
 
 import os
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from minitransformer import backend
@@ -13,12 +14,12 @@ from minitransformer.config import Config, Preset
 from minitransformer.data.batching import Batch, Steps
 from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.errors import UserError
-from minitransformer.files import command_line
 from minitransformer.progress import Progress
+from minitransformer.tasks import advice
 from minitransformer.tasks.building import ModelMaker, build, card_memory, check_memory, maker_name
 from minitransformer.tasks.following import follow
 from minitransformer.tasks.preparation import Texts, read_texts, tokenise
-from minitransformer.tasks.settings import first_ranks, resolve, stored_config
+from minitransformer.tasks.settings import first_ranks, named_settings, resolve, stored_config
 from minitransformer.tasks.task import Task
 from minitransformer.tasks.trained import check_task
 from minitransformer.tasks.validation import Validator
@@ -26,7 +27,7 @@ from minitransformer.training.budget import Budget
 from minitransformer.training.interrupts import Interrupted
 from minitransformer.training.loop import Trainer
 from minitransformer.training.profile import ProfiledTrainer
-from minitransformer.training.run_folder import RunFolder
+from minitransformer.training.run_folder import RunFolder, set_aside
 
 __all__ = ["Job", "fit", "fit_into"]
 
@@ -43,6 +44,7 @@ class Job:
     maker: ModelMaker | None = None
     profile: bool = False
     resume_with: str | None = None  # the command to print on Ctrl-C, if not the task's own
+    named: dict[str, Any] = field(default_factory=dict)  # settings chosen in this command
 
     @property
     def builder(self) -> ModelMaker:
@@ -72,6 +74,7 @@ def fit(
             count = ranks.size if ranks else 1
             defaults, kind = job.task.defaults, job.task.kind
             config = resolve(settings, preset, config_file, earlier, defaults, count, kind=kind)
+            job = replace(job, named=named_settings(settings | {"preset": preset}, config_file))
             trained = fit_into(job, folder, config, ranks)
         if ranks:
             ranks.tell("end", config, trained.tokenizer.to_bytes(), trained.model.weights())
@@ -129,6 +132,9 @@ def fit_into(job: Job, folder: RunFolder, config: Config, ranks: Ranks | None = 
         folder.write_config(record)
         folder.write_tokenizer(tokenizer.to_bytes())
         _announce(trainer, stacks, f"{device}, {kernels} kernels, {plan}")
+        advice.on_idle_settings(trainer, job.named, device, say)
+        if config.init_from and not trainer.state.step:
+            advice.on_fine_tuning(config, texts.valid if task.paired else [], say)
         if ranks:
             ranks.tell("begin", config, tokenizer.to_bytes(), model.weights())
             route = ranks.link(device)
@@ -141,8 +147,9 @@ def fit_into(job: Job, folder: RunFolder, config: Config, ranks: Ranks | None = 
         except Interrupted:
             say(f"Saved at step {trainer.state.step:,}. To continue:")
             launcher = f"mpiexec -n {ranks.size} " if ranks and not job.maker else ""
-            say(f"  {launcher}{job.resume_with or _resume_command(job, folder)}")
+            say(f"  {launcher}{job.resume_with or folder.resume_command()}")
             raise
+        advice.on_the_result(trainer, validate.loss_by_frequency(pairs.train, len(tokenizer)), say)
     return trained()
 
 
@@ -177,7 +184,7 @@ def _starting_point(
                     f"Cannot resume {folder.path}: the {name} data has changed. To train on new "
                     "data, name this run in --init-from and choose another --out."
                 )
-        return Tokenizer(folder.read_tokenizer()), None
+        return _stored_tokenizer(job, folder, config, texts), None
     if config.init_from:
         parent = job.task.product.load(config.init_from, device="cpu", model=job.maker)
         model = build(config, len(parent.tokenizer), job.builder)  # anew, since dropout may differ
@@ -186,6 +193,25 @@ def _starting_point(
     if texts.is_large:
         job.progress.say("Learning the vocabulary.")
     return job.task.vocabulary(texts.train, config.vocab_size), None
+
+
+def _stored_tokenizer(job: Job, folder: RunFolder, config: Config, texts: Texts) -> Tokenizer:
+    """A lost one can be made again as it was at first. The checkpoints know its checksum."""
+    with suppress(UserError):
+        if folder.fits_checkpoints(proto := folder.read_tokenizer()):
+            return Tokenizer(proto)
+    problem = f"{folder.tokenizer_path} is damaged or missing"
+    with suppress(UserError):
+        if config.init_from:
+            tokenizer = Tokenizer(RunFolder(config.init_from).read_tokenizer())
+        else:
+            tokenizer = job.task.vocabulary(texts.train, config.vocab_size)
+        if folder.fits_checkpoints(tokenizer.to_bytes()):
+            set_aside(folder.tokenizer_path)
+            folder.write_tokenizer(tokenizer.to_bytes())
+            job.progress.say(f"Warning: {problem}. Rebuilt it, as the checkpoints know it.")
+            return tokenizer
+    raise UserError(f"{problem}, and cannot be made again. Restore it from a copy, or train anew.")
 
 
 def _announce(trainer: Trainer, stacks: int, where: str) -> None:
@@ -199,10 +225,3 @@ def _announce(trainer: Trainer, stacks: int, where: str) -> None:
     say(f"{start} {trainer.budget.label} ({trainer.data.per_epoch:,} steps an epoch).")
     if trainer.budget.steps:
         trainer.budget.warn_if_short(trainer.state, say)
-
-
-def _resume_command(job: Job, folder: RunFolder) -> str:
-    if job.maker:
-        arguments = f"out={str(folder.path)!r}, model={maker_name(job.maker)}, resume=True"
-        return f"mt.{job.task.function}({arguments})"
-    return command_line(*job.task.command, "--out", str(folder.path), "--resume")

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,8 @@ def train_lm(
 
 def task_for(kind: Kind | None, config: _Path | None = None, *earlier: _Path | None) -> Task:
     """With no kind named: that of the config file, or of the run being continued, or else GPT."""
+    if config and Path(os.path.expanduser(config)).is_fifo():  # `fit` would find it empty
+        raise UserError(f"--config {config} is a pipe, but is read twice. Save it as a file.")
     from_file: dict[str, Any] = {}
     with suppress(UserError):  # `fit` has more to say about a bad file or folder
         from_file = read_file(config, "kind") if config else {}
@@ -82,7 +85,7 @@ def _kind_of(run: Any) -> Any:
 class _Text(Task):
     """A "pair" is a passage and nothing. Its ids are no source, and a window for a target."""
 
-    command, function, paired, defaults = ("train-lm",), "train_lm", False, FOR_TEXT
+    paired, defaults = False, FOR_TEXT
     symbols: tuple[str, ...] = ()
 
     def check(self, config: Config) -> None:

@@ -19,7 +19,7 @@ from minitransformer.training.run_folder import RunFolder
 __all__ = ["trained_on"]
 
 _MOST_BYTES = 20_000_000  # of data that is worth reading again, when the token cache is gone
-_UNKNOWABLE = UserError, OSError, MemoryError
+_UNKNOWABLE = UserError, OSError, MemoryError, RecursionError
 
 
 def trained_on(run: Path, sources: Sequence[str]) -> int | None:

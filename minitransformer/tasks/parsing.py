@@ -46,8 +46,7 @@ def train_parser(
 class Parsing(Task):
     """A pair is a sentence and its tree in Penn brackets. Scoring needs the tags, so they stay."""
 
-    product, command, function = Parser, ("parse", "train"), "train_parser"
-    defaults = PARSER
+    product, defaults = Parser, PARSER
 
     def check(self, config: Config) -> None:
         if not config.train:
@@ -95,6 +94,11 @@ class Parsing(Task):
         scores, trees = trained._score([Tree.read(tree) for _, tree in pairs], 1, 0.0, 128)
         shown = dict.fromkeys([0, len(trees) // 2])
         details = [f"  {shorten(' '.join(trees[i].linearised()), 200)}" for i in shown]
+        if scores.f1 < scores.baseline_f1:
+            details.append(
+                f"Warning: right-branching trees score more, with F1 {scores.baseline_f1:.1f}. If "
+                "that lasts, train for longer or lower --lr."
+            )
         return Verdict([scores.f1], "F1", scores.f1, details)
 
 

@@ -81,6 +81,7 @@ def read_texts(task: Task, config: Config, folder: Path, say: _Say) -> Texts:
         valid = list(read(valid_paths, left_out))
         if left_out:
             say(f"Validation: {_reasons(left_out)}")
+        _warn_of_overlap(train, valid, say)
     elif not task.paired and len(train) < 2:
         raise UserError("The text is too short to hold any out. Add a page more, or give --valid.")
     else:
@@ -92,6 +93,20 @@ def read_texts(task: Task, config: Config, folder: Path, say: _Say) -> Texts:
         train.extend(_without(validated, read(config.extra, skipped), skipped))
         say(f"--extra adds {len(train) - before:,} {unit}.")
     return Texts(train, valid, skipped, held_out=not valid_paths)
+
+
+def _warn_of_overlap(train: Spool, valid: list[Pair], say: _Say) -> None:
+    """Short sentences repeat by chance in any corpus, so the share is of characters."""
+    lines = [line for source, _ in valid for line in source.split(BREAK) if line]
+    wanted = set(lines)
+    shared = {line for source, _ in train for line in source.split(BREAK) if line in wanted}
+    seen = [line for line in lines if line in shared]
+    if 100 * sum(map(len, seen)) > sum(map(len, lines)):
+        say(
+            f"Warning: {len(seen):,} of the {len(lines):,} validation sentences are also in the "
+            "training data, so validation rewards memorising. Give a --valid that shares none "
+            "with --train, or leave --valid out to have some held out."
+        )
 
 
 def _without(sources: set[str], pairs: Iterator[Pair], skipped: Counter[str]) -> Iterator[Pair]:

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import tomllib
 from dataclasses import asdict, fields, replace
 from pathlib import Path
@@ -16,6 +17,7 @@ __all__ = [
     "check_names",
     "describe_changes",
     "first_ranks",
+    "named_settings",
     "read_file",
     "read_toml",
     "resolve",
@@ -25,6 +27,8 @@ __all__ = [
 _FIELDS = {setting.name: setting for setting in fields(Config)}
 _SHAPE = [setting.name for setting in fields(ModelConfig) if setting.name != "dropout"]
 _ALTERNATIVES = [("max_steps", "epochs", "minutes"), ("train", "dataset")]  # one replaces the rest
+_MOST_TOML = 500_000  # characters
+_DEEP_KEY = re.compile(r"(\.[^.,=\n]+){100}")  # a.b.c...: tomllib needs memory for its square
 
 
 def resolve(
@@ -91,11 +95,20 @@ def resolve(
     return config
 
 
+def named_settings(
+    given: dict[str, Any], config_file: str | os.PathLike[str] | None
+) -> dict[str, Any]:
+    """The settings that the user chose just now, as opposed to defaults and stored ones."""
+    again = config_file and os.path.isfile(os.path.expanduser(config_file))  # not a pipe
+    from_file = read_file(config_file, "kind") if config_file and again else {}
+    return from_file | {name: value for name, value in given.items() if value is not None}
+
+
 def first_ranks(folder: RunFolder) -> int:
     """The MPI ranks that a run began with. Its steps keep that size, whoever resumes it."""
     ranks = folder.read_config().get("ranks", 1)
     if type(ranks) is not int or ranks < 1:
-        raise UserError(f"{folder.config_path} is damaged: ranks is {ranks!r}.")
+        raise folder.damaged_config("ranks must be a whole number above 0.")
     return ranks
 
 
@@ -105,7 +118,7 @@ def stored_config(folder: RunFolder) -> Config:
         check_names(settings, "")
         return Config(**settings)
     except UserError as error:
-        raise UserError(f"{folder.config_path} is damaged: {error}") from error
+        raise folder.damaged_config(str(error)) from error
 
 
 def describe_changes(old: Config, new: Config, names: list[str]) -> str:
@@ -129,10 +142,19 @@ def _absolute(config: Config) -> Config:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = ""
+    for line in read_lines(path):
+        text += line + "\n"
+        if len(text) > _MOST_TOML:
+            raise UserError(f"{path} is over {_MOST_TOML:,} characters: too long for settings.")
     try:
-        return tomllib.loads("\n".join(read_lines(path)))
-    except tomllib.TOMLDecodeError as error:
+        if not _DEEP_KEY.search(text):
+            return tomllib.loads(text)
+    except ValueError as error:
         raise UserError(f"{path} is not valid TOML: {error}.") from error
+    except RecursionError:
+        pass
+    raise UserError(f"{path} is nested too deeply. A setting is one value, or a list of them.")
 
 
 def read_file(file: str | os.PathLike[str], *more: str) -> dict[str, Any]:
@@ -148,7 +170,8 @@ def read_file(file: str | os.PathLike[str], *more: str) -> dict[str, Any]:
     check_names(values, f" in {path}", "preset", *more)
 
     def beside(name: Any) -> Any:
-        return str(path.parent / os.path.expanduser(name)) if isinstance(name, str) else name
+        is_path = isinstance(name, str) and "\0" not in name  # `Config` refuses the rest
+        return str(path.parent / os.path.expanduser(name)) if is_path else name
 
     for key in values.keys() & {"train", "valid", "extra", "init_from"}:
         value = values[key]

@@ -36,8 +36,6 @@ class Verdict(NamedTuple):
 
 class Task(ABC):
     product: ClassVar[Any]  # the subclass of `Trained` that comes out
-    command: ClassVar[tuple[str, ...]]
-    function: ClassVar[str]  # its name in Python
     defaults: ClassVar[dict[str, Any]] = {}  # changes to the default preset
     kind: str | None = None  # of language model; `KINDS` has its changes to any preset
     paired: ClassVar[bool] = True  # if not, it learns from running text

@@ -45,7 +45,7 @@ def train(
 
 
 class Translation(Task):
-    product, command, function = Translator, ("train",), "train"
+    product = Translator
 
     def check(self, config: Config) -> None:
         for name in ("train", "valid", "extra"):

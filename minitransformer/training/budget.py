@@ -45,6 +45,23 @@ class Budget:
         spent = step / (self.steps + 1) if self.steps else max(self.spent(state), 1e-9)
         return linear_rate(step, config.peak_rate, config.warmup, spent)
 
+    def advice_on_diverging(self, step: int) -> str:
+        """The settings that may be why a loss at this step is not finite."""
+        config = self._config
+        if step <= 1:
+            return (
+                "No weight had been updated, so the learning rate is not the cause. Check "
+                "--embedding-scale, --norm-eps, --precision and any layer of your own."
+            )
+        cure = f"an --lr under {config.peak_rate:.2g} or a longer --warmup"
+        cure += ", or --norm pre" * (config.norm == "post") + ", or --clip 1" * (not config.clip)
+        if config.peak_rate * config.weight_decay > 2:  # then decay multiplies by less than -1
+            cure = "a lower --lr or --weight-decay, whose product must be far under 1"
+        return (
+            f"Any earlier checkpoints are intact. Start a new run with {cure}; --init-from keeps "
+            "the saved weights."
+        )
+
     def warn_if_short(self, state: State, say: Callable[[str], None]) -> None:
         """Say so if the whole run is, or at its present pace will be, no longer than warm-up."""
         config, total = self._config, self.steps or round(state.step / max(self.spent(state), 1e-9))

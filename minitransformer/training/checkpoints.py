@@ -11,7 +11,7 @@ import numpy as np
 from minitransformer import backend
 from minitransformer.errors import UserError
 from minitransformer.optim import Adam
-from minitransformer.training.run_folder import RunFolder
+from minitransformer.training.run_folder import RunFolder, set_aside
 from minitransformer.training.state import State
 from minitransformer.training.tensor_files import Weights, read_notes
 
@@ -48,7 +48,7 @@ class Checkpoints:
         for step in sorted(files)[:-keep]:
             files.pop(step).unlink()
         for path in files.values():  # any of these may be resumed, so keep what each refers to
-            with suppress(UserError, KeyError):
+            with suppress(UserError, KeyError, TypeError):
                 kept = read_notes(path)["state"]
                 needed |= {kept["best_step"], *kept["snapshots"]}
         for step, path in self._folder.numbered("weights").items():
@@ -65,12 +65,15 @@ class Checkpoints:
                 self._say(f"Warning: {error}")
                 damaged.append(files[step])
                 continue
-            for path in damaged:  # set aside, or they would count as the ones to keep
-                path.replace(path.with_suffix(".damaged"))
+            for path in damaged:  # or they would count as the ones to keep
+                set_aside(path)
             self._saved_step = step
             return state
         if files:
-            raise UserError(f"No checkpoint in {self._folder.path} can be read; none was changed.")
+            raise UserError(
+                f"No checkpoint in {self._folder.path} can be read; none was changed. To go on "
+                "from its model.safetensors, name this run in --init-from and choose another --out."
+            )
         return State()
 
     def _load(self, path: Path) -> State:
@@ -94,6 +97,19 @@ class Checkpoints:
         except UserError as error:
             self._say(f"Warning: {error} Going on without it.")
             return None
+
+    def load_best(self, state: State) -> Weights | None:
+        return None if state.best_step is None else self.load_snapshot(state.best_step)
+
+    def model_problem(self) -> str | None:
+        """What is wrong with model.safetensors, if anything."""
+        path = self._folder.model_path
+        try:
+            held = {name: x.shape for name, x in self._folder.read_tensors(path)[0].items()}
+        except UserError as error:
+            return str(error) if path.exists() else f"{path} is missing."
+        fits = held == {name: x.shape for name, x in self._model.weights().items()}
+        return None if fits else f"{path} holds the weights of another model."
 
     def average(self, weights: Weights, steps: list[int]) -> tuple[Weights, int]:
         """The mean of `weights` and these snapshots (paper section 6.1), and how many went in."""

@@ -21,8 +21,8 @@ from minitransformer.training.checkpoints import Checkpoints
 from minitransformer.training.gradients import Gradients
 from minitransformer.training.interrupts import Interrupted, deferred_signals
 from minitransformer.training.metrics import Metrics
-from minitransformer.training.run_folder import RunFolder
-from minitransformer.training.selection import Validation, choose_weights
+from minitransformer.training.run_folder import RunFolder, set_aside
+from minitransformer.training.selection import Validation, choose_weights, step_label
 from minitransformer.training.state import State
 from minitransformer.training.tally import Outcome, Tally
 
@@ -63,13 +63,15 @@ class Trainer:
         self.metrics = Metrics(self.folder.metrics_path)
         self.valid_every = config.valid_every or min(max(self.data.per_epoch, 200), 2000)
         self._latest: Validation | None = None  # of the present weights
+        self._model_problem: str | None = None
 
     def resume(self) -> bool:
         """Take up the newest sound checkpoint. Returns whether there is anything left to do."""
         self.state = self.checkpoints.load_newest()
         self.gradients.loss_scale = self.state.loss_scale
         self.budget.carry_on(self.state)
-        result = self.folder.read_result()
+        self._model_problem = self.checkpoints.model_problem() if self.state.step else None
+        result = {} if self._model_problem else self.folder.read_result()
         same_limits = result.get("budget") == self.budget.label and not result.get("stopped_early")
         if result.get("step") == self.state.step and (same_limits or self._done()):
             need = "higher --patience" if self._out_of_patience() else "longer budget"
@@ -86,7 +88,13 @@ class Trainer:
         state, steps = self.state, self.data.after(self.state.step)
         self.folder.write_result(None)
         self.metrics.rewind(state.step)
+        if self._model_problem:
+            self.progress.say(f"Warning: {self._model_problem} Rebuilding it from the checkpoints.")
+            set_aside(self.folder.model_path)
+            self._offer_best()
         with deferred_signals() as signals, self.progress.bar():
+            if self.config.init_from and not state.step:
+                self._validate_start()
             while not self._done():
                 self._step(next(steps))
                 if state.step % _LOG_EVERY == 0:
@@ -130,8 +138,18 @@ class Trainer:
         self.state.clock = self.budget.clock()
         self.metrics.sync()
         self.checkpoints.save(self.state, self.config.keep)
-        if self.state.best_step is None:  # so that the run can already be tried, or fine-tuned
-            self.folder.offer_model(self.model.weights(), score=None)
+        if not self.state.best_step:  # so that the run can already be tried, or fine-tuned
+            self._offer_best()
+
+    def _offer_best(self) -> None:
+        """The best weights so far, or before any validation the present ones."""
+        best = self.checkpoints.load_best(self.state)
+        score = self.state.best_score if best else None
+        self.folder.offer_model(best or self.model.weights(), score, self._figures())
+
+    def _figures(self) -> int:
+        """The starting weights never replace others that beat them, however narrowly."""
+        return len(self.state.best_score or ()) if self.state.best_step == 0 else 1
 
     def _judge(self) -> Validation:
         """Validate the present weights, once."""
@@ -142,10 +160,20 @@ class Trainer:
             state.validation_seconds = time.perf_counter() - start
             self.metrics.add(state.step, **result.figures, clock=round(self.budget.clock(), 2))
             epoch = state.step / self.data.per_epoch
-            self.progress.say(f"Step {state.step:,} (epoch {epoch:.1f}): {result.summary}")
+            when = f"Step {state.step:,} (epoch {epoch:.1f})" if state.step else "Starting weights"
+            self.progress.say(f"{when}: {result.summary}")
             for line in result.details:
                 self.progress.say(line)
         return self._latest
+
+    def _validate_start(self) -> None:
+        """Fine-tuning can do harm, so the starting weights are the first to beat.
+
+        They are not averaged. Nor is a checkpoint written, since that would fix the settings.
+        """
+        self.state.best_step, self.state.best_score = 0, self._judge().score
+        self.state.validation_seconds = None  # it included compiling the kernels
+        self.checkpoints.save_snapshot(0)
 
     def _validate(self) -> None:
         state, score = self.state, self._judge().score
@@ -169,8 +197,10 @@ class Trainer:
         best = choose_weights(
             self.model, score, state, self.checkpoints, average, self.validate, say
         )
-        replaced = self.folder.offer_model(best.weights, best.score)
+        replaced = self.folder.offer_model(best.weights, best.score, self._figures())
         label = best.label if replaced else "an earlier ending, which validated better"
+        if not replaced and self.folder.model_score() == state.best_score:
+            label = step_label(state.best_step)  # whose snapshot is lost
         self.model.load_weights(self.folder.read_model())
         ending = {"budget": self.budget.label, "stopped_early": self._out_of_patience()}
         self.folder.write_result({"step": state.step, "weights": label, **ending})

@@ -18,21 +18,20 @@ class Metrics:
         self._last: dict[str, Any] = {}
 
     def read(self) -> list[dict[str, Any]]:
-        """Every whole row. A kill can leave half of the last one."""
+        """Every whole row, less what is no number. A kill can leave half of the last one."""
         rows = []
         for line in self.path.read_bytes().splitlines() if self.path.is_file() else []:
             try:
-                row = json.loads(line)
-            except ValueError:
+                row = {key: x for key, x in json.loads(line).items() if _is_figure(x)}
+            except (ValueError, AttributeError, RecursionError):
                 continue
-            if isinstance(row, dict) and isinstance(row.get("step"), int):
+            if isinstance(row.get("step"), int):
                 rows.append(row)
         return rows
 
     def rewind(self, step: int) -> None:
         """Forget the rows after a checkpoint's step: they are about to happen again."""
-        rows = [row for row in self.read() if row["step"] <= step]
-        self._rewrite(rows)
+        self._rewrite([row for row in self.read() if row["step"] <= step] if step else [])
 
     def add_training(self, state: State, **more: float) -> None:
         loss, seconds = state.recent_loss / state.recent_tokens, round(state.seconds, 4)
@@ -62,6 +61,10 @@ class Metrics:
                     os.fsync(file.fileno())
         except OSError as error:
             raise UserError(f"Cannot write {self.path}: {error.strerror or error}.") from error
+
+
+def _is_figure(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < 1e300  # which NaN fails too
 
 
 def _line(row: dict[str, Any]) -> bytes:

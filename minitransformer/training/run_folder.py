@@ -12,11 +12,12 @@ from typing import Any
 
 import filelock
 
+from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.errors import UserError
-from minitransformer.files import PARTIAL, atomic_write
+from minitransformer.files import PARTIAL, atomic_write, command_line
 from minitransformer.training.tensor_files import Weights, read_notes, read_tensors, write_tensors
 
-__all__ = ["FORMAT", "RunFolder"]
+__all__ = ["FORMAT", "RunFolder", "set_aside"]
 
 FORMAT = 1
 _LOCK = ".lock"
@@ -24,6 +25,16 @@ _SCRATCH = _LOCK, "tokens.bin", "tokens.json"  # written before the run has begu
 _LEFTOVER = re.compile(
     rf".*\.(bin|json|jsonl|model|safetensors)\.\d+\{PARTIAL}"
 )  # of a killed save
+_TRAINERS = {  # by task: the command, its function in Python, and the model that it builds
+    "translation": ("train", "train", "Transformer"),
+    "parsing": ("parse train", "train_parser", "Transformer"),
+    "generation": ("train-lm", "train_lm", "GPT"),
+    "filling": ("train-lm", "train_lm", "BERT"),
+}
+_NEW_CONFIG = (
+    "Undo any edit, or restore it from a copy. Failing that, start the same training with another "
+    "--out, stop it once it runs, and copy its config.json here."
+)
 
 
 class RunFolder:
@@ -74,10 +85,13 @@ class RunFolder:
                 )
             self.read_config()
             if self.model_path.exists() and not self.numbered("step"):
+                self.read_model()  # if it is damaged, that is the news
                 raise UserError(
                     f"{self.path} has a model but no checkpoint to resume from. To train it "
                     "further, name it in --init-from and choose another --out."
                 )
+        elif self.numbered("step"):
+            self.read_config()  # which says how to get it back
         elif any(map(self._is_foreign, self.path.glob("*"))):
             raise UserError(f"{self.path} is not empty and holds no run. Choose another --out.")
 
@@ -89,9 +103,9 @@ class RunFolder:
         """The run's own files and its data, as opposed to whatever else lies beside them."""
         own = self.config_path, self.tokenizer_path, self.metrics_path, self._result_path
         settings = self.read_config()["settings"]
-        data = [
-            Path(name) for key in ("train", "valid", "extra") for name in settings.get(key) or ()
-        ]
+        values = [settings.get(key) for key in ("train", "valid", "extra")]
+        names = [name for v in values for name in (v if isinstance(v, list) else [v])]
+        data = [Path(name) for name in names if isinstance(name, str)]
         inside = [file for path in data for file in path.rglob("*")]  # a treebank may be a folder
         return [path for path in (*own, *data, *inside) if path.is_file()]
 
@@ -107,13 +121,13 @@ class RunFolder:
     def read_config(self) -> dict[str, Any]:
         if not self.config_path.is_file():
             why = "it has no config.json" if self.path.is_dir() else "there is no such folder"
-            raise UserError(f"{self.path} is not a run: {why}.")
+            advice = f" {_NEW_CONFIG}" if self.numbered("step") else ""
+            raise UserError(f"{self.path} is not a run: {why}.{advice}")
+        text = self._read(self.config_path)
         try:
-            record = json.loads(self._read(self.config_path))
-        except json.JSONDecodeError as error:
-            raise UserError(f"{self.config_path} is damaged: {error}.") from error
-        except UnicodeError as error:
-            raise UserError(f"{self.config_path} is damaged: it is not text.") from error
+            record = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise self.damaged_config(f"it is not valid JSON ({error}).") from error
         if isinstance(record, dict) and "model_type" in record:
             raise UserError(
                 f"{self.path} holds a published model, and this needs one of your runs."
@@ -124,15 +138,20 @@ class RunFolder:
                 f"{self.path} has format {version}, but this minitransformer reads up to "
                 f"{FORMAT}. Upgrade it."
             )
-        if version != FORMAT or not isinstance(record.get("settings"), dict):
-            raise UserError(f"{self.config_path} is damaged, or is not minitransformer's.")
+        if version != FORMAT or not isinstance(record.get("settings") or None, dict):
+            raise self.damaged_config("it lacks the format or the settings of a run.")
+        if not isinstance(record.get("model"), str):
+            raise self.damaged_config("model must be the name of a class.")
         return record
+
+    def damaged_config(self, why: str) -> UserError:
+        return UserError(f"{self.config_path} is damaged: {why} {_NEW_CONFIG}")
 
     def read_fingerprints(self) -> dict[str, str]:
         """Of the training and validation pairs."""
         data = self.read_config().get("data")
         if not isinstance(data, dict) or {type(data.get(k)) for k in ("train", "valid")} != {str}:
-            raise UserError(f"{self.config_path} is damaged: data lacks its two checksums.")
+            raise self.damaged_config("data lacks its two checksums.")
         return data
 
     def write_tokenizer(self, proto: bytes) -> None:
@@ -141,11 +160,23 @@ class RunFolder:
         (self.path / "checkpoints").mkdir(exist_ok=True)
 
     def read_tokenizer(self) -> bytes:
-        return self._read(self.tokenizer_path)
+        with self._with_remedy():
+            proto = self._read(self.tokenizer_path)
+            if not self.fits_checkpoints(proto):
+                Tokenizer(proto)  # if it is whole, the model may yet be one that goes with it
+            return proto
+
+    def fits_checkpoints(self, tokenizer: bytes) -> bool:
+        """False if the checkpoints say that they were trained with another tokenizer."""
+        hashes = []
+        for path in self.numbered("step").values():
+            with suppress(UserError, KeyError):
+                hashes.append(read_notes(path)["tokenizer"])
+        return not hashes or hashlib.sha256(tokenizer).hexdigest() in hashes
 
     @cached_property
     def _tokenizer_hash(self) -> str:
-        return hashlib.sha256(self.read_tokenizer()).hexdigest()
+        return hashlib.sha256(self._read(self.tokenizer_path)).hexdigest()
 
     def write_tensors(self, path: Path, tensors: Weights, **notes: Any) -> None:
         """Weights mean nothing without their vocabulary, so each file names its tokenizer."""
@@ -157,23 +188,50 @@ class RunFolder:
             raise UserError(f"{path} was not trained with {self.tokenizer_path}.")
         return tensors, notes
 
-    def offer_model(self, weights: Weights, score: list[float] | None) -> bool:
-        """Make these the run's model, unless it has a better one, as an extended run may."""
-        with suppress(UserError):  # there is none yet, or it is damaged
-            held = read_notes(self.model_path).get("score")
-            if held and (score is None or held[0] > score[0]):
-                self.read_model()
-                return False
+    def offer_model(self, weights: Weights, score: list[float] | None, figures: int = 1) -> bool:
+        """Make these the run's model, unless it has a better one, as an extended run may.
+
+        Only the first `figures` of the scores are compared; on a tie the newer weights win.
+        """
+        held = self.model_score()
+        if held and (score is None or held[:figures] > score[:figures]):
+            return False
         self.write_tensors(self.model_path, weights, score=score)
         return True
+
+    def model_score(self) -> list[float] | None:
+        with suppress(UserError):  # there is no model yet, or it is damaged
+            if read_notes(self.model_path).get("score"):
+                return list(self.read_tensors(self.model_path)[1]["score"])
+        return None
 
     def read_model(self) -> Weights:
         if not self.model_path.exists():
             raise UserError(
                 f"{self.path} has no model.safetensors yet. It is written with the first "
-                "checkpoint; if training has stopped, continue it with train --resume."
+                f"checkpoint. If training has stopped, or the file is lost, run: "
+                f"{self.resume_command()}"
             )
-        return self.read_tensors(self.model_path)[0]
+        with self._with_remedy():
+            return self.read_tensors(self.model_path)[0]
+
+    def resume_command(self) -> str:
+        record, out = self.read_config(), str(self.path)
+        command, function, stock = _TRAINERS.get(str(record.get("task")), _TRAINERS["translation"])
+        if record["model"] != stock:
+            return f"mt.{function}(out={out!r}, model={record['model']}, resume=True)"
+        return command_line(*command.split(), "--out", out, "--resume")
+
+    @contextmanager
+    def _with_remedy(self) -> Iterator[None]:
+        """Add what to do to an error about the model or the tokenizer."""
+        try:
+            yield
+        except UserError as error:
+            remedy = "There is no checkpoint to rebuild it from: restore a copy, or train again."
+            if self.numbered("step"):
+                remedy = f"To rebuild it, and end any training left, run: {self.resume_command()}"
+            raise UserError(f"{error} {remedy}") from error
 
     def write_result(self, result: dict[str, Any] | None) -> None:
         """result.json exists only while the run is finished."""
@@ -183,9 +241,9 @@ class RunFolder:
             _write_json(self._result_path, result)
 
     def read_result(self) -> dict[str, Any]:
-        with suppress(OSError, ValueError, TypeError):  # without it, the ending is done again
-            if self.model_path.exists():
-                return dict(json.loads(self._result_path.read_bytes()))
+        """Empty if it is missing or damaged. The ending is then done again."""
+        with suppress(OSError, ValueError, TypeError, RecursionError):
+            return dict(json.loads(self._result_path.read_bytes()))
         return {}
 
     def _read(self, path: Path) -> bytes:
@@ -193,6 +251,12 @@ class RunFolder:
             return path.read_bytes()
         except OSError as error:
             raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def set_aside(path: Path) -> None:
+    """Rename a damaged file, if it is there. Its owner may still want it."""
+    with suppress(FileNotFoundError):
+        path.replace(path.with_suffix(".damaged"))
 
 
 def _write_json(path: Path, value: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ from minitransformer.training.checkpoints import Checkpoints
 from minitransformer.training.state import State
 from minitransformer.training.tensor_files import Weights
 
-__all__ = ["Choice", "Validation", "choose_weights"]
+__all__ = ["Choice", "Validation", "choose_weights", "step_label"]
 
 
 class Validation(NamedTuple):
@@ -25,6 +25,10 @@ class Choice(NamedTuple):
     weights: Weights
 
 
+def step_label(step: int | None) -> str:
+    return f"step {step:,}" if step else "step 0 (the starting weights)"
+
+
 def choose_weights(
     model: Any,
     score: list[float],
@@ -39,10 +43,9 @@ def choose_weights(
     This leaves `state` alone, so a finished run can be extended as if it had never stopped.
     """
     last = model.weights()
-    choices = [Choice(score, f"step {state.step:,}", last)]
-    best = checkpoints.load_snapshot(state.best_step) if state.best_step else None
-    if best and state.best_score:
-        choices.append(Choice(state.best_score, f"step {state.best_step:,}", best))
+    choices = [Choice(score, step_label(state.step), last)]
+    if (best := checkpoints.load_best(state)) and state.best_score:
+        choices.append(Choice(state.best_score, step_label(state.best_step), best))
     earlier = [step for step in reversed(state.snapshots) if step != state.step]
     mean, count = checkpoints.average(last, earlier[: average - 1])
     if count > 1:

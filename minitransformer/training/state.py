@@ -17,7 +17,7 @@ class State:
     validation_seconds: float | None = None  # how long the last one took
     recent_loss: float = 0.0  # summed over the tokens since the last row of metrics
     recent_tokens: int = 0
-    best_step: int | None = None
+    best_step: int | None = None  # 0 for the starting weights of --init-from
     best_score: list[float] | None = None
     stale: int = 0  # validations since the best one
     snapshots: list[int] = field(default_factory=list)  # the validated steps kept for averaging

@@ -50,8 +50,7 @@ class Tally:
             if not math.isfinite(loss + norm):
                 raise Diverged(
                     f"Training diverged at step {step}: loss {loss:.4g}, gradient norm "
-                    f"{norm:.4g}. Earlier checkpoints are intact. Start a new run with a lower "
-                    "--lr, a longer --warmup or --norm pre; --init-from keeps the saved weights."
+                    f"{norm:.4g}. {self._budget.advice_on_diverging(step)}"
                 )
             state.target_tokens += tokens
             state.seconds += self._pace

@@ -9,21 +9,21 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from minitransformer.errors import UserError
+from minitransformer.errors import Diverged, UserError
 from minitransformer.files import atomic_write
 
 __all__ = ["Weights", "read_notes", "read_tensors", "write_tensors"]
 
 Weights = dict[str, np.ndarray]
 _KEY = "minitransformer"  # one key: safetensors writes several in no fixed order
-_DAMAGE = (OSError, ValueError, TypeError, safetensors.SafetensorError)
+_DAMAGE = (OSError, ValueError, TypeError, RecursionError, safetensors.SafetensorError)
 
 
 def write_tensors(path: Path, tensors: Weights, notes: dict[str, Any]) -> None:
     if name := _not_finite(tensors):
-        raise UserError(
+        raise Diverged(
             f"Training diverged: {name} is no longer finite, so {path.name} was not written. "
-            "Earlier checkpoints are intact. Try a lower --lr."
+            "Any earlier checkpoints are intact. Try a lower --lr or --weight-decay."
         )
     metadata = {_KEY: json.dumps(notes | {"crc32": _checksum(tensors, notes)})}
     with atomic_write(path) as file:

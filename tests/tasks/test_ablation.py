@@ -147,3 +147,29 @@ def test_mistakes_are_refused_before_any_run(corpus, tmp_path, changes, own, mes
     with pytest.raises(mt.UserError, match=message):
         mt.ablate(out=tmp_path / "out", train=corpus, **TINY | changes)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_damaged_record_is_named_and_can_be_made_again(corpus, tmp_path):
+    first = {"out": tmp_path / "out", "train": corpus, "rows": ["E"], **TINY}
+    rows, path = mt.ablate(**first), tmp_path / "out/ablation.json"
+    record = json.loads(path.read_bytes())
+    run = record["results"]["base"]["1"]
+    edits = [{key: value} for key in record for value in (None, "x", [1])]
+    edits += [{"results": {"base": {"1": run | {key: x}}}} for key in run for x in ("1", -1, None)]
+    edits += [{"results": {"E1": {"1": run}}}, {"variations": {"a/b": {}}}, {"seeds": 10**9}]
+    for text in ("", "[" * 10**5, *(json.dumps(record | edit) for edit in edits)):
+        path.write_text(text)
+        with pytest.raises(mt.UserError, match=r"ablation\.json is damaged.*Delete it"):
+            mt.ablate(out=path.parent, resume=True)
+    path.unlink()
+    (tmp_path / "out/base-seed-1/metrics.jsonl").write_text("")
+    assert mt.ablate(resume=True, **first) == rows
+
+
+def test_what_changes_nothing_is_warned_of(corpus, tmp_path, capsys):
+    own = tmp_path / "own.toml"
+    own.write_text("[slow]\nrope_base = 50\n[same]\nlayers = 1\n")
+    mt.ablate(out=tmp_path / "out", train=corpus, variations=own, average=3, **TINY)
+    said = capsys.readouterr().err
+    assert said.count("--rope-base has no effect") == said.count("--average has no effect") == 1
+    assert "[same] has the same settings as the base" in said

@@ -12,39 +12,9 @@ import pytest
 import minitransformer as mt
 from minitransformer.training.gradients import Gradients
 from minitransformer.training.run_folder import RunFolder
-from minitransformer.training.selection import Validation
 from tests.corpus import PAIRS, contents, metrics, model_bytes, write_aligned
 
 LONGER = {"max_steps": 40, "valid_every": 15, "save_every": 4}
-
-
-@pytest.fixture
-def at_step(monkeypatch):
-    """Do something once, as a given step begins."""
-
-    def arrange(when, action):
-        original, pending = Gradients.__call__, [action]
-
-        def call(self, batches, step):
-            if step == when and pending:
-                pending.pop()(self)
-            return original(self, batches, step)
-
-        monkeypatch.setattr(Gradients, "__call__", call)
-
-    return arrange
-
-
-@pytest.fixture
-def scores(monkeypatch):
-    """Make the validations score as listed, in turn."""
-
-    def arrange(*values):
-        results = (Validation([v], {"valid_bleu": v}, "scripted", []) for v in values)
-        target = "minitransformer.tasks.validation.Validator.__call__"
-        monkeypatch.setattr(target, lambda self: next(results))
-
-    return arrange
 
 
 def crash(_):

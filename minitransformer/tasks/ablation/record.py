@@ -1,6 +1,7 @@
 """ablation.json: what an ablation is to run, and what it has measured so far."""
 
 import json
+import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -9,9 +10,10 @@ from minitransformer.config import Config
 from minitransformer.errors import UserError
 from minitransformer.files import atomic_write
 
-__all__ = ["Record"]
+__all__ = ["NAME", "Record"]
 
 _FORMAT = 1
+NAME = re.compile(r"\w[\w-]{0,39}")  # of a variation, and so part of a folder's
 
 
 @dataclass
@@ -30,12 +32,36 @@ class Record:
             values = json.loads(path.read_bytes())
             if (version := values.pop("format")) <= _FORMAT:
                 record = cls(**values)
-                for changes in ({}, *record.variations.values()):
-                    Config(**record.base | changes)
+                record._check()
                 return record
-        except (OSError, ValueError, TypeError, KeyError, AttributeError) as error:
-            raise UserError(f"{path} is damaged: {error}") from error
+        except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+            why = error if isinstance(error, UserError) else "it is not as ablate wrote it."
+            raise UserError(
+                f"{path} is damaged: {why} Delete it, and repeat the first command with --resume. "
+                "Runs that have finished are only scored again."
+            ) from error
         raise UserError(f"{path} has format {version}. Upgrade minitransformer to read it.")
+
+    def _check(self) -> None:
+        for changes in ({}, *self.variations.values()):
+            Config(**self.base | changes)
+        runs = [run for seeds in self.results.values() for run in seeds.values() if run is not None]
+        counts = [run[key] for run in runs for key in ("steps", "parameters")]
+        figures = [run[key] for run in runs for key in ("perplexity", "bleu")]
+        sound = {
+            "data": all(isinstance(self.data[part], str) for part in ("train", "valid")),
+            "variations": all(NAME.fullmatch(name) and name != "base" for name in self.variations),
+            "seeds": all(type(n) is int and 1 <= n <= 1000 for n in (self.seeds, self.base_seeds)),
+            "results": all(type(n) is int and 0 < n < 2**63 for n in counts)
+            and all(type(x) in (int, float) and 0 <= x < 1e308 for x in figures)
+            and (not self.results or self.steps() > 0),
+        }
+        if wrong := [name for name, holds in sound.items() if not holds]:
+            raise UserError(f"its {' and '.join(wrong)} cannot be right.")
+
+    def steps(self) -> int:
+        """The length of the base's first run, which is that of all the others."""
+        return self.results["base"][str(self.base["seed"])]["steps"]
 
     def write(self, path: Path) -> None:
         with atomic_write(path) as file:

@@ -24,7 +24,7 @@ from minitransformer.tasks.ablation.variations import PAPER, Changes, from_file,
 from minitransformer.tasks.building import check_memory
 from minitransformer.tasks.fitting import Job, fit_into
 from minitransformer.tasks.preparation import read_texts
-from minitransformer.tasks.settings import describe_changes, resolve, stored_config
+from minitransformer.tasks.settings import describe_changes, named_settings, resolve, stored_config
 from minitransformer.tasks.task import Pair
 from minitransformer.tasks.translation import Translation
 from minitransformer.training.metrics import Metrics
@@ -69,6 +69,13 @@ def ablate(
     base = _base(settings, preset, config, old)
     planned = _variations(base, rows, variations, old, progress)
 
+    named = named_settings(settings, config)
+    for name in sorted(named.keys() & _LAST_WEIGHTS):
+        del named[name]
+        progress.say(f"Warning: {flag(name)} has no effect: ablate scores each run's last weights.")
+    if base_seeds and seeds and base_seeds < seeds:
+        progress.say("Warning: --base-seeds has no effect unless it is above --seeds.")
+
     task = _SameSplit(base.seed)
     with _claimed(folder):
         texts = read_texts(task, base, folder, lambda _: None)
@@ -85,7 +92,8 @@ def ablate(
         for number, (name, seed) in enumerate(record.runs(), 1):
             if str(seed) not in record.results.get(name, {}):
                 progress.say(f"\nRun {number} of {len(record.runs())}: {name}, seed {seed}")
-                job = Job(task, Progress(quiet), time.monotonic(), resume_with=again)
+                own = planned.get(name, named)
+                job = Job(task, Progress(quiet), time.monotonic(), resume_with=again, named=own)
                 _attempt(job, record, name, seed, folder, valid)
                 record.write(path)
                 _report(record, folder)
@@ -133,6 +141,8 @@ def _variations(
     for name, changes in found.items():
         if name in done and changes != kept[name]:
             raise UserError(f"[{name}] has already run with other settings. Give it a new name.")
+        if replace(base, **changes) == base:
+            progress.say(f"Warning: [{name}] has the same settings as the base.")
         check_memory(replace(base, **changes), vocab_size=0, batch_tokens=0)
     if impossible:
         progress.say(f"Leaving out {' '.join(impossible)}: at this size, no new setting fits.")
@@ -149,7 +159,12 @@ def _check_start(folder: Path, path: Path, resume: bool, counts: dict[str, Any])
         raise UserError(
             f"{folder} already holds an ablation. Add --resume, or choose another --out."
         )
-    if not path.exists() and (folder.is_file() or any(f.name != ".lock" for f in folder.glob("*"))):
+    if not path.exists() and any(folder.glob("base-seed-*/config.json")):
+        if not resume:
+            raise UserError(f"{folder} holds an ablation's runs. Add --resume to use them.")
+    elif not path.exists() and (
+        folder.is_file() or any(f.name != ".lock" for f in folder.glob("*"))
+    ):
         raise UserError(f"{folder} is in use, and holds no ablation. Choose another --out.")
 
 
@@ -169,11 +184,6 @@ def _base(
     if old and old.results and (changes := _differences(Config(**old.base), base)):
         raise UserError(f"Cannot resume the ablation with another base setting: {changes}.")
     return base
-
-
-def _steps(record: Record) -> int:
-    """The length of the base's first run, which is that of all the others."""
-    return record.results["base"][str(record.base["seed"])]["steps"]
 
 
 def _attempt(
@@ -197,11 +207,12 @@ def _measure(
 ) -> dict[str, Any]:
     config = replace(Config(**record.base | record.variations.get(name, {})), seed=seed)
     if record.results:
-        config = replace(config, epochs=None, max_steps=_steps(record))
+        config = replace(config, epochs=None, max_steps=record.steps())
     run = RunFolder(folder / f"{name}-seed-{seed}")
     with run.locked(resume=True):
         if run.numbered("step") and (changes := _differences(stored_config(run), config)):
             raise UserError(f"{run.path} began with other settings: {changes}. Delete it.")
+        run.write_result(None)  # so a finished run is validated anew, whatever its metrics hold
         translator = fit_into(job, run, config)
     last = Metrics(run.metrics_path).read()[-1]
     return {
@@ -219,5 +230,5 @@ def _differences(old: Config, new: Config) -> str:
 def _report(record: Record, folder: Path) -> None:
     rows = summarise(record)
     with atomic_write(folder / "table.md") as file:
-        file.write(markdown(rows, _steps(record)).encode())
+        file.write(markdown(rows, record.steps()).encode())
     plots.ablation(rows, folder / "ablation.png")

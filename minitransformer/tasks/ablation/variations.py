@@ -1,7 +1,6 @@
 """What to vary: the rows of the paper's Table 3, scaled to a base setting, or the user's own."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 
 from minitransformer.config import Config, flag
 from minitransformer.errors import UserError
+from minitransformer.tasks.ablation.record import NAME
 from minitransformer.tasks.settings import check_names, read_toml
 
 __all__ = ["PAPER", "Changes", "from_file", "from_table_3"]
@@ -101,12 +101,14 @@ def from_file(base: Config, file: str | os.PathLike[str]) -> dict[str, Changes]:
         if not isinstance(table, dict) or not table:
             raise UserError(f"{path}: put each variation's settings under a [name] line: {name!r}.")
         taken = {other.casefold() for other in (*PAPER, *found)}
-        if not re.fullmatch(r"\w[\w-]{0,39}", name) or name.casefold() in taken:
+        if not NAME.fullmatch(name) or name.casefold() in taken:
             raise UserError(
                 f"{path}: rename [{name}]. A name has up to 40 letters, digits, - and _, and must "
                 "differ from the others, from base and from A1 to E1."
             )
         changes = {key.replace("-", "_"): value for key, value in table.items()}
+        if len(changes) < len(table):
+            raise UserError(f"{path}, [{name}] gives one setting twice, with - and with _.")
         check_names(changes, f" in {path}")
         if shared := sorted(changes.keys() & _SHARED):
             raise UserError(f"{path}, [{name}]: {flag(shared[0])} is the same for every variation.")

@@ -1,0 +1,35 @@
+"""Ways to steer a run from outside."""
+
+import pytest
+
+from minitransformer.training.gradients import Gradients
+from minitransformer.training.selection import Validation
+
+
+@pytest.fixture
+def at_step(monkeypatch):
+    """Do something once, as a given step begins."""
+
+    def arrange(when, action):
+        original, pending = Gradients.__call__, [action]
+
+        def call(self, batches, step):
+            if step == when and pending:
+                pending.pop()(self)
+            return original(self, batches, step)
+
+        monkeypatch.setattr(Gradients, "__call__", call)
+
+    return arrange
+
+
+@pytest.fixture
+def scores(monkeypatch):
+    """Make the validations score as listed, in turn."""
+
+    def arrange(*values):
+        results = (Validation([v], {"valid_bleu": v}, "scripted", []) for v in values)
+        target = "minitransformer.tasks.validation.Validator.__call__"
+        monkeypatch.setattr(target, lambda self: next(results))
+
+    return arrange
