@@ -120,7 +120,9 @@ class ModelConfig:
 class Config(ModelConfig):
     """All the settings of a training run."""
 
-    train: tuple[str, ...] | None = _data(None, "Two aligned files, or one table of pairs.")
+    train: tuple[str, ...] | None = _data(
+        None, "Two aligned files, or one file of pairs: a table, .xlsx, TMX or JSON."
+    )
     valid: tuple[str, ...] | None = _data(None, "Validation pairs; held out of --train if unset.")
     extra: tuple[str, ...] | None = _data(
         None, "More training data, made by a model; never held out."
@@ -160,7 +162,12 @@ class Config(ModelConfig):
         "auto", "Of training steps; auto suits a GPU, and is float32 on a CPU."
     )
     graphs: bool = _run(True, "Whether a GPU replays its steps as CUDA graphs.")
-    threads: int | None = _run(None, "CPU threads; every usable core if unset.", least=1, most=1024)
+    threads: int | None = _run(
+        None,
+        "CPU threads; if unset, every usable core, within OMP_NUM_THREADS.",
+        least=1,
+        most=1024,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

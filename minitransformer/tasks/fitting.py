@@ -110,7 +110,7 @@ def fit_into(job: Job, folder: RunFolder, config: Config, ranks: Ranks | None = 
 
     def trained(quiet: bool = False) -> Any:
         made = task.product(model, tokenizer, kernels=kernels, threads=config.threads, quiet=quiet)
-        made._plan = plan
+        made._plan, made._run = plan, folder.path.absolute()
         return made
 
     def make(sources: Any, targets: Any, rng: Any) -> Batch:
@@ -149,7 +149,10 @@ def fit_into(job: Job, folder: RunFolder, config: Config, ranks: Ranks | None = 
             launcher = f"mpiexec -n {ranks.size} " if ranks and not job.maker else ""
             say(f"  {launcher}{job.resume_with or folder.resume_command()}")
             raise
-        advice.on_the_result(trainer, validate.loss_by_frequency(pairs.train, len(tokenizer)), say)
+        finally:
+            if folder.read_result():  # it ended, even if a signal came meanwhile
+                chance = validate.loss_by_frequency(pairs.train, len(tokenizer))
+                advice.on_the_result(trainer, chance, say)
     return trained()
 
 

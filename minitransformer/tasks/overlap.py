@@ -66,7 +66,7 @@ def _among_ids(pairs: Pairs, sources: list[list[int]]) -> set[int]:
         return total
 
     likely = np.isin(sketch(pairs), sketch(Pairs((ids, ()) for ids in sources if ids)))
-    known = {tuple(pairs.sides([i])[0][0].tolist()) for i in np.flatnonzero(likely)}
+    known = {tuple(pairs.sides([i])[0][0].tolist()) for i in np.flatnonzero(likely).tolist()}
     return {i for i, ids in enumerate(sources) if tuple(ids) in known}
 
 

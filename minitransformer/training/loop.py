@@ -108,6 +108,8 @@ class Trainer:
                     raise Interrupted(signals[0])
             self._save()
             self._finish()
+            if signals:
+                raise Interrupted(signals[0])
 
     def _step(self, batches: list[Batch]) -> None:
         state, started = self.state, time.perf_counter()

@@ -25,7 +25,7 @@ class ProfiledTrainer(Trainer):
         self._profile, self._first = Profile(self.workers), self.state.step
         super().run()
         if self._profile.steps < _STEPS:
-            print(self._profile.table(), flush=True)
+            self._show()
 
     def _step(self, batches: list[Batch]) -> None:
         if self.state.step == self._first or self._profile.steps == _STEPS:  # the first compiles
@@ -35,7 +35,13 @@ class ProfiledTrainer(Trainer):
             super()._step(batches)
             self._profile.add(laps, time.perf_counter() - start)
         if self._profile.steps == _STEPS:
+            self._show()
+
+    def _show(self) -> None:
+        try:
             print(self._profile.table(), flush=True)
+        except OSError:  # a closed or full standard output is no reason to lose a run
+            self.progress.say(self._profile.table())
 
 
 class Profile:

@@ -99,16 +99,6 @@ class RunFolder:
         ours = path.name in _SCRATCH and (self.path / _LOCK).exists()
         return not ours and not _LEFTOVER.fullmatch(path.name)
 
-    def files(self) -> list[Path]:
-        """The run's own files and its data, as opposed to whatever else lies beside them."""
-        own = self.config_path, self.tokenizer_path, self.metrics_path, self._result_path
-        settings = self.read_config()["settings"]
-        values = [settings.get(key) for key in ("train", "valid", "extra")]
-        names = [name for v in values for name in (v if isinstance(v, list) else [v])]
-        data = [Path(name) for name in names if isinstance(name, str)]
-        inside = [file for path in data for file in path.rglob("*")]  # a treebank may be a folder
-        return [path for path in (*own, *data, *inside) if path.is_file()]
-
     def numbered(self, kind: str) -> dict[int, Path]:
         """The files checkpoints/KIND-STEP.safetensors, by step."""
         paths = self.path.glob("checkpoints/*")

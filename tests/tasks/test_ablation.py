@@ -173,3 +173,15 @@ def test_what_changes_nothing_is_warned_of(corpus, tmp_path, capsys):
     said = capsys.readouterr().err
     assert said.count("--rope-base has no effect") == said.count("--average has no effect") == 1
     assert "[same] has the same settings as the base" in said
+
+
+def test_stopping_before_the_first_run_removes_only_what_it_made(corpus, tmp_path, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(running, "read_texts", stop)
+    (tmp_path / "mine").mkdir()
+    for out in ("mine", "mine/new/deeper"):
+        with pytest.raises(KeyboardInterrupt):
+            mt.ablate(out=tmp_path / out, train=corpus, **TINY)
+        assert list(tmp_path.rglob("*")) == [tmp_path / "mine"]

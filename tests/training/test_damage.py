@@ -118,7 +118,6 @@ def test_no_value_of_any_field_in_the_config_ends_in_a_traceback(copy):
     settings, refused = record["settings"], 0
     for edit in (settings | {key: value} for key in settings for value in ODD):
         folder.config_path.write_text(json.dumps(record | {"settings": edit}))
-        assert folder.config_path in folder.files()
         try:
             stored_config(folder)
         except mt.UserError as error:

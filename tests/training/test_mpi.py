@@ -17,6 +17,7 @@ from safetensors.numpy import load_file
 import minitransformer as mt
 from tests.corpus import MICRO, as_flags, metrics
 from tests.cuda.cards import needs_mock
+from tests.training.test_fine_tuning import same_weights
 
 ROOT = Path(__file__).parents[2]
 SETTINGS = MICRO | {"threads": 1, "schedule": "paper"}
@@ -68,6 +69,15 @@ def test_ranks_equal_one_accumulating_process(corpus, train, tmp_path, ranks, ea
     status, output = finish(ranks, *command(corpus, tmp_path / "mpi", accumulate=each))
     assert status == 0 and output.count("Model:") == 1, output
     assert_same_training(tmp_path / "mpi", train(**SETTINGS, accumulate=ranks * each))
+
+
+@slow
+def test_ranks_fine_tune_as_one_process_does_and_keep_the_start(corpus, train, tmp_path):
+    tuning = {"init_from": train("parent", max_steps=40), "lr": 2.0, "max_steps": 1}
+    status, output = finish(2, *command(corpus, tmp_path / "mpi", **tuning))
+    assert status == 0 and output.count("nothing beat the starting weights") == 1, output
+    alone = train(**SETTINGS | tuning, accumulate=2)
+    assert same_weights(tmp_path / "mpi", alone) and same_weights(alone, tuning["init_from"])
 
 
 @slow

@@ -21,6 +21,10 @@ def crash(_):
     raise SystemError
 
 
+def signalling(function):
+    return lambda *arguments: signal.raise_signal(signal.SIGTERM) or function(*arguments)
+
+
 def learning(run):
     return [{k: v for k, v in row.items() if k not in ("seconds", "clock")} for row in metrics(run)]
 
@@ -68,6 +72,13 @@ def test_a_signal_saves_and_says_how_to_resume(train, at_step, number, tmp_path,
     assert "step-00000007" in names(tmp_path / "run") and signal.getsignal(number) is handler
     assert mt.Translator.load(tmp_path / "run").translate(["A dog."]) != [""]
     assert model_bytes(train(resume=True, **LONGER)) == model_bytes(straight)
+
+
+def test_a_signal_during_the_ending_is_passed_on_after_it(train, monkeypatch, tmp_path):
+    monkeypatch.setattr(RunFolder, "read_model", signalling(RunFolder.read_model))
+    with pytest.raises(KeyboardInterrupt):
+        train()
+    assert json.loads((tmp_path / "run/result.json").read_text())["step"] == 12
 
 
 def test_seven_steps_and_thirteen_more_equal_twenty(train):

@@ -5,7 +5,7 @@ import os
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -106,19 +106,23 @@ def ablate(
 
 @contextmanager
 def _claimed(folder: Path) -> Iterator[None]:
-    """Lock the folder. If the first run is refused before it begins, leave no trace."""
+    """Lock the folder. If the first run is refused or stopped before it begins, leave no trace."""
     own = {folder / ".lock", folder / "ablation.json"}
+    new = not (folder / "ablation.json").exists()
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with filelock.FileLock(folder / ".lock", blocking=False):
             yield
     except filelock.Timeout:
         raise UserError(f"Another process is running the ablation in {folder}.") from None
-    except UserError:
-        if set(folder.iterdir()) <= own:
-            for file in own:
-                file.unlink(missing_ok=True)
-            folder.rmdir()
+    except BaseException:
+        with suppress(OSError):
+            if new and set(folder.iterdir()) <= own:
+                for file in own:
+                    file.unlink(missing_ok=True)
+                for path in made:
+                    path.rmdir()
         raise
 
 
