@@ -1,6 +1,9 @@
 """Users' text stays text, in progress output and in pictures."""
 
+import errno
+import io
 import sys
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -34,3 +37,33 @@ def test_tokens_are_not_read_as_formulas(kind, tmp_path):
     figure = mt.plots.attention(maps, tmp_path / "a.png", kind)
     labels = [label.get_text() for label in figure.axes[0].get_yticklabels()]
     assert labels == ["$\\nope{$", "猫", "_x", "</s>"]
+
+
+@pytest.mark.parametrize("lost", ["never there", "closed", "hung up"])
+def test_training_goes_on_without_standard_error(lost, train, capsys, monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return not super().isatty()  # which raises once it is closed
+
+        def write(self, text):
+            raise OSError(errno.EIO, "Input/output error")
+
+    stream = None if lost == "never there" else Terminal()
+    if lost == "closed":
+        stream.close()
+    monkeypatch.setattr(sys, "stderr", stream)
+    assert (train(max_steps=2) / "result.json").exists() and capsys.readouterr().out == ""
+
+
+def test_results_reach_their_file_while_the_bar_is_shown(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    with Progress().bar():
+        print("a table")
+    assert capsys.readouterr().out == "a table\n"
+
+
+def test_an_ablations_names_cannot_break_its_picture(tmp_path, capsys):
+    figures = {"perplexity": [9.0], "bleu": [1.0], "parameters": 5, "paper": None}
+    mt.plots.ablation([{"name": "a\x1b$b$", "change": "\udcff", **figures}], tmp_path / "a.svg")
+    assert ElementTree.parse(tmp_path / "a.svg").getroot().tag.endswith("svg")
+    assert "no installed font" not in capsys.readouterr().err

@@ -27,7 +27,11 @@ class Workers:
         """The results, in order. Each call sees the caller's `no_grad` and `use_kernels`."""
         if self._pool is None or len(items) < 2:
             return [function(item) for item in items]
-        jobs = [self._pool.submit(contextvars.copy_context().run, function, item) for item in items]
+        try:
+            jobs = [self._pool.submit(contextvars.copy_context().run, function, x) for x in items]
+        except RuntimeError as error:  # each thread's stack counts against `ulimit -v`
+            self._pool.shutdown(cancel_futures=True)
+            raise MemoryError(f"The system would not start {self.count} threads.") from error
         try:
             return [job.result() for job in jobs]
         finally:

@@ -84,12 +84,25 @@ def main(arguments: Sequence[str] | None = None) -> None:
         except BrokenPipeError:  # the reader has had enough, as `head` does
             sys.exit(141)
         except OSError as error:
-            _fail(f"{error.filename}: {error.strerror}." if error.filename else f"{error}.")
+            where = error.filename
+            _fail(f"{where}: {error.strerror}." if where else f"{error}.{_tight_limit()}")
+        except ImportError as error:
+            if not (limit := _tight_limit()):
+                raise
+            _fail(f"{error}.{limit}")
         except MemoryError as error:
             advice = [line for name, line in _LESS_MEMORY.items() if name in given]
-            _fail(" ".join(["Out of memory.", *advice, str(error)]).strip())
+            _fail(" ".join(["Out of memory.", *advice, str(error)]).strip() + _tight_limit())
         except KeyboardInterrupt as stop:
             sys.exit(128 + getattr(stop, "number", signal.SIGINT))
+
+
+def _tight_limit() -> str:
+    """A library that does not fit in the address space is reported as missing or damaged."""
+    from minitransformer.backend.limits import free_memory
+
+    free, limit = free_memory()
+    return f" Raise {limit}, which leaves {free / 1e6:.0f} MB." if limit and free < 3e8 else ""
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -31,8 +31,10 @@ def answer_lines(
     check_output(output, run, input or "-")
     lines = read_lines(input or standard_input(), encoding)
     typed = not input and is_terminal(sys.stdin)
-    piped = not typed and not os.path.isfile(input or "/dev/stdin")
-    first: list[str] = []  # from a pipe, until its answers are written
+    first: list[str] = []  # the first chunk, while it is being answered
+    if not input:
+        with suppress(OSError, AttributeError):  # or "nothing yet" would be read as the end
+            os.set_blocking(sys.stdin.fileno(), True)
     if not output:
         sys.stdout.write("")  # if it is closed, fail before the work
 
@@ -40,13 +42,13 @@ def answer_lines(
         if typed:
             Progress().say("Type a sentence and press Enter. Ctrl-C ends.")
         for number, chunk in enumerate(as_they_come(lines)):
-            first[:] = chunk if piped and not number else []
+            first[:] = [] if number or typed else chunk
             yield chunk
 
     def write(answers: Iterable[str]) -> None:
         answers = list(answers)
         if first and answers != first:  # a model that copies its input harms nothing
-            check_not_piped(output, first, encoding)
+            check_not_piped(output, input, first, encoding)
         text = "".join(f"{answer}\n" for answer in answers)
         if file:
             file.write((for_terminal(text) if file.isatty() else text).encode())

@@ -31,8 +31,8 @@ def check_output(output: Path | None, run: Path, source: Any = None) -> None:
         return
     output = Path(os.path.expanduser(output))
     arguments = {"run": run, "input": source} if source else {"run": run}
-    if any(output.parent.glob("*.safetensors")):
-        arguments["model"] = output.parent
+    if any((folder := Path(os.path.realpath(output)).parent).glob("*.safetensors")):
+        arguments["model"] = folder
     if clash := _clash(output, arguments):
         raise UserError(f"{clash} Choose another --output.")
 
@@ -49,13 +49,17 @@ def check_redirections(arguments: Mapping[str, Any]) -> None:
         raise UserError(f"{clash} Send standard output to another file.")
 
 
-def check_not_piped(output: Path | None, lines: list[str], encoding: str | None) -> None:
+def check_not_piped(
+    output: Path | None, source: Path | None, lines: list[str], encoding: str | None
+) -> None:
     """A pipe does not tell where it comes from, but after `cat F |` its first lines are F's."""
     from minitransformer.data.text import read_lines
 
-    target, same = output or Path("/dev/stdout"), False
+    if _is_file(source or sys.stdin) or not _is_file(output or sys.stdout):
+        return
+    target, same = output or Path(f"/dev/fd/{sys.stdout.fileno()}"), False
     # One line may be a user's log of what was asked, and adding to it loses nothing.
-    if os.path.isfile(target) and (len(lines) > 1 or not is_stream(target)):
+    if len(lines) > 1 or not is_stream(target):
         with suppress(UserError):  # it is not text
             same = list(islice(read_lines(target, encoding), len(lines))) == lines
     if same:
@@ -92,6 +96,10 @@ def _status(file: Any) -> os.stat_result | None:
     return None
 
 
+def _is_file(file: Any) -> bool:
+    return (status := _status(file)) is not None and stat.S_ISREG(status.st_mode)
+
+
 def _main_input(arguments: Mapping[str, Any]) -> _Named:
     if "input" in arguments:
         source = arguments["input"]
@@ -106,7 +114,7 @@ def _inputs(arguments: Mapping[str, Any]) -> _Named:
     for key in ("picture", "config", "variations"):
         yield arguments.get(key), "also an input"
     layers = [arguments, vars(arguments["flags"]) if "flags" in arguments else {}]
-    if os.path.isfile(os.path.expanduser(arguments.get("config") or "")):  # a pipe reads only once
+    if _is_file(arguments.get("config")):  # a pipe can be read only once
         with suppress(UserError):
             layers.append(read_file(arguments["config"], "kind"))
     for settings in layers:

@@ -9,26 +9,12 @@ from itertools import count
 import pytest
 
 import minitransformer as mt
-from minitransformer.cli import main
 from minitransformer.config import Config, flag
 from minitransformer.data.streaming import as_they_come
 from minitransformer.ops.dense import ReLU
 from tests.corpus import MICRO, PAIRS, as_flags, contents, model_bytes, write_aligned
 
 COMMAND = [sys.executable, "-m", "minitransformer"]
-
-
-@pytest.fixture
-def cli(capsys):
-    def cli(*words):
-        try:
-            main([str(word) for word in words])
-            status = 0
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
-
-    return cli
 
 
 def test_the_command_and_the_function_train_the_same_bytes(cli, corpus, train, tmp_path):

@@ -1,0 +1,28 @@
+import pytest
+
+import minitransformer as mt
+from minitransformer.cli import main
+from tests.corpus import MICRO
+
+
+@pytest.fixture
+def cli(capsys):
+    def cli(*words):
+        try:
+            main([str(word) for word in words])
+            status = 0
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return cli
+
+
+@pytest.fixture(scope="session")
+def parser(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("parser")
+    trees = (f"(S (NP (DT The) (NN dog{n})) (VP (VBZ barks)))\n" for n in range(40))
+    (folder / "trees").mkdir()
+    (folder / "trees/a.mrg").write_text("".join(trees))
+    mt.train_parser(out=folder / "run", train=folder / "trees", quiet=True, **MICRO)
+    return folder / "run"
