@@ -87,6 +87,24 @@ def test_a_second_use_asks_for_nothing(mirror, hub, capsys):
     assert hub.asked == [] and "Warning" not in capsys.readouterr().err
 
 
+def test_weights_that_a_mirror_gets_later_are_found(hub):
+    hub.mirror, weights = True, hub.folder / OLD / "model.safetensors"
+    shard = weights.rename(weights.with_name("one.safetensors"))
+    with pytest.raises(mt.UserError, match=r"has no model\.safetensors"):
+        mt.load_pretrained(NAME)
+    index = {"weight_map": {"all": shard.name}}
+    weights.with_name("model.safetensors.index.json").write_text(json.dumps(index))
+    mt.load_pretrained(NAME)
+    hub.asked.clear()
+    assert isinstance(mt.load_pretrained(NAME), mt.GPT) and hub.asked == []
+
+
+def test_a_cache_that_cannot_be_made(hub, monkeypatch, capsys):
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(hub.folder / OLD / "config.json/hub"))
+    assert mt.TextGenerator.load(NAME).tokenizer.stops == [5]
+    assert capsys.readouterr().err.count("HF_HOME moves it") == 1
+
+
 def test_offline_the_files_that_were_never_fetched_are_named(hub, monkeypatch, capsys):
     for file in ("config.json", "tokenizer.json", "model.safetensors"):
         client.hf_hub_download(NAME, file)
@@ -102,5 +120,5 @@ def test_a_wrong_name_and_a_commit_that_is_gone(hub):
         mt.load_pretrained("someone/else")
     client.hf_hub_download(NAME, "config.json")
     shutil.rmtree(hub.folder / OLD)
-    with pytest.raises(mt.UserError, match="Delete models--someone--tiny in"):
+    with pytest.raises(mt.UserError, match=r"Delete .*models--someone--tiny"):
         mt.load_pretrained(NAME)

@@ -87,6 +87,7 @@ def test_rules(rule, want):
         ("t5", "forced_bos_token_id", 6),
         ("t5", "eos_token_id", [1, 5]),
         ("t5", "eos_token_id", 5),
+        ("t5", "pad_token_id", 1),
     ],
 )
 def test_a_rule_is_refused_by_name(kind, key, value, file, altered):
@@ -95,10 +96,8 @@ def test_a_rule_is_refused_by_name(kind, key, value, file, altered):
 
 
 def test_t5s_marks(altered):
-    folder = altered("t5", file=GENERATION, decoder_start_token_id=4, pad_token_id=1)
-    translator = load("t5", folder)
-    assert translator.tokenizer._specials == (4, 1, ())  # padding may be written if it is the end
-    assert translator.translate(["a dog"], beam=2) != [""]
+    folder = altered("t5", file=GENERATION, decoder_start_token_id=4, pad_token_id=2)
+    assert load("t5", folder).tokenizer._specials == (4, 1, (2,))
 
 
 def test_t5s_tasks_with_one_target(altered):

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from minitransformer.errors import UserError
+from minitransformer.files import writable_cache
 from minitransformer.progress import Progress
 from minitransformer.tasks.published.terms import Settings
 
@@ -119,6 +121,7 @@ class Source:
             raise UserError(
                 f"{self.name} has no {_WEIGHTS}. We read no other format: pickles can run code."
             )
+        self._note_absent(_WEIGHTS)
         shards = self.json(index).get("weight_map")
         files = sorted(set(map(str, shards.values()))) if isinstance(shards, dict) else []
         if not files or not all(re.fullmatch(r"[\w.-]+\.safetensors", file) for file in files):
@@ -130,14 +133,10 @@ class Source:
             path = self._folder / file
             return path if os.path.lexists(path) else None  # a broken link is not "no settings"
         hub, errors = needed("huggingface_hub"), needed("huggingface_hub.errors")
-        constants = needed("huggingface_hub.constants")
         which = {"repo_id": self.name, "filename": file, "revision": self._commit}
-        # The client remembers what a commit lacks only if the server is Hugging Face's own.
-        absent = Path(constants.HF_ASSETS_CACHE, "minitransformer", "absent")
-        absent = absent / self.name / str(self._commit) / file
         try:
             cached = hub.try_to_load_from_cache(**which)  # so a second use needs no network
-            if cached is not None or absent.exists():
+            if cached is not None or os.path.exists(self._absent / file):
                 return Path(cached) if isinstance(cached, str) else None
             if optional and self._unreachable:
                 raise ConnectionError
@@ -145,17 +144,17 @@ class Source:
                 hub.get_hf_file_metadata(hub.hf_hub_url(**which))
             if file.endswith(".safetensors"):
                 Progress().say(f"Fetching {file} of {self.name} from Hugging Face.")
-            return Path(hub.hf_hub_download(**which))
+            return Path(hub.hf_hub_download(**which, cache_dir=self._downloads))
         except Exception as error:  # the client passes on its HTTP library's own errors
             if isinstance(error, errors.RevisionNotFoundError):
+                folder = _cache("HF_HUB_CACHE") / f"models--{self.name.replace('/', '--')}"
                 raise UserError(
-                    f"{self.name} no longer has the commit that is partly cached. Delete "
-                    f"models--{self.name.replace('/', '--')} in {constants.HF_HUB_CACHE}."
+                    f"{self.name} no longer has the commit that is partly cached. Delete {folder}."
                 ) from error
             missing = 404 in (_status(error), _status(error.__cause__))
             if missing and self._commit and not isinstance(error, errors.RepositoryNotFoundError):
-                with suppress(OSError):
-                    absent.mkdir(parents=True)
+                if optional:
+                    self._note_absent(file)
             elif optional:
                 self._unreachable.append(file)
             else:
@@ -165,6 +164,24 @@ class Source:
                     f"Hugging Face. Check the name and the network. {reason}"
                 ) from error
             return None
+
+    @cached_property
+    def _downloads(self) -> Path:
+        return writable_cache(_cache("HF_HUB_CACHE"), Progress().say, "HF_HOME")
+
+    @property
+    def _absent(self) -> Path:
+        return _cache("HF_ASSETS_CACHE") / "minitransformer/absent" / self.name / str(self._commit)
+
+    def _note_absent(self, file: str) -> None:
+        """The client remembers what a commit lacks, but not if the server is a plain mirror."""
+        if self._commit:
+            with suppress(OSError):
+                (self._absent / file).mkdir(parents=True)
+
+
+def _cache(name: str) -> Path:
+    return Path(getattr(needed("huggingface_hub.constants"), name))
 
 
 def _status(error: BaseException | None) -> int | None:

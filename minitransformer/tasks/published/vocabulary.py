@@ -140,7 +140,9 @@ class ForTranslation(_Vocabulary):
         closing = self._inner.token_to_id(spelling(self._how.get("eos_token", "</s>")))
         if len(ends) > 1 or closing not in (None, ends[0]):  # we end the source with it too
             raise theirs.refusal("eos_token_id", "T5 must end at its tokenizer's one end mark")
-        return Specials((start + first + pad)[0], ends[0], tuple({pad[0]} - {ends[0]}))
+        if pad[0] == ends[0]:  # the search never writes padding
+            raise theirs.refusal("pad_token_id", "it must differ from the end mark")
+        return Specials((start + first + pad)[0], ends[0], (pad[0],))
 
     def choose(self, language: str) -> None:
         self._prefix(language)
