@@ -64,5 +64,6 @@ class MaskFiller(Trained):
 
 
 def check_blanks(text: str) -> None:
+    check_text(text)
     if MASK not in text:
         raise UserError(f"The text has no blank. Write {MASK} in place of a word.")

@@ -13,6 +13,7 @@ from tests.published.tiny import STORED
 
 client = pytest.importorskip("huggingface_hub")
 constants = pytest.importorskip("huggingface_hub.constants")
+downloads = pytest.importorskip("huggingface_hub.file_download")
 NAME, OLD, NEW = "someone/tiny", "a" * 40, "b" * 40
 
 
@@ -64,6 +65,7 @@ def hub(tmp_path, monkeypatch):
         "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
     }.items():
         monkeypatch.setattr(constants, name, value)
+        monkeypatch.setattr(downloads, name, value, raising=False)  # older versions keep copies
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     yield server
     server.shutdown()

@@ -80,6 +80,8 @@ def test_fill():
     p = mt.ops.softmax(filler.model(np.array([[4, 6, 3, 5]]))).data[0, 2]
     ((best, *_),) = filler.fill("a [MASK]")
     assert best == (filler.tokenizer.pieces([p.argmax()])[0], pytest.approx(p.max(), rel=1e-5))
+    with pytest.raises(TypeError, match="one string, not list"):
+        filler.fill(["a [MASK]"])
 
 
 def test_older_names_and_stored_masks(altered):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
+from minitransformer.data.arguments import as_texts
 from minitransformer.data.running_text import MASK
 from minitransformer.data.text import clean, is_blank
 from minitransformer.data.tokenizer import Specials
@@ -36,9 +37,7 @@ class _Vocabulary:
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """The ids of each text, with any marks that the model expects around it."""
-        if isinstance(texts, str):
-            raise UserError("encode takes a list of sentences, not one string.")
-        return [self._encoded(text).ids for text in texts]
+        return [self._encoded(text).ids for text in as_texts(texts, "texts")]
 
     def decode(self, ids: Sequence[int]) -> str:
         return self._inner.decode(list(map(int, ids)), skip_special_tokens=True)
@@ -159,8 +158,7 @@ class ForTranslation(_Vocabulary):
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         """With the task, but without the end mark."""
-        if isinstance(texts, str):
-            raise UserError("encode takes a list of sentences, not one string.")
+        texts = as_texts(texts, "texts")
         prefix = self._prefix(self._language)
         inputs = ["" if is_blank(text) else prefix + clean(text) for text in texts]
         return [self._encoded(text, marks=False).ids for text in inputs]
