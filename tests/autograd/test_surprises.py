@@ -159,3 +159,34 @@ def test_cloned_layers_that_would_drop_the_same_entries_get_a_warning(recwarn):
     model.encoder[1] = copy.deepcopy(model.encoder[0])
     with pytest.warns(UserWarning, match=r"encoder\.0\..* and encoder\.1\..* the same entries"):
         model.parameters()
+
+
+EXPRESSIONS = """x + x; 1 - x; 2 / x; x / x; x ** 2; x ** 0; x ** -1; x ** 0.5; -x; abs(x); x @ x.T
+x.exp(); x.log(); x.tanh(); x.sqrt(); x.sum(-1); x.sum((0, 0)); x.sum(5); x.mean(0); x.max()
+x.reshape(3, -1); x.swapaxes(0, -1); x[-1]; x[9]; x[[0, 0]]; x[[]]; x[None]; x[..., 0]; x[x > 0]
+x[1:0]; x[0.0]; x[[0, -1], [0, 0]]; x[[True, False]]; x * (x > 0); sum(x); max(x); x * x.detach()
+x * len(x); x * bool(x); join([x, x], -1); join([]); join([x, x[None]])"""
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("values", [[[1.0, -2, 0], [3, 3, -1]], [0.0, 1, -1], np.zeros((0, 3))])
+def test_operators_agree_with_pytorch_in_value_gradient_and_refusal(values):
+    torch = pytest.importorskip("torch")
+
+    def outcome(expression, tensor, join):
+        x = tensor(np.array(values), requires_grad=True)
+        try:
+            y = eval(expression, {"x": x, "join": join})
+            (y * y).sum().backward()
+        except (IndexError, ValueError, TypeError, RuntimeError, AttributeError, ArithmeticError):
+            return None
+        return y.detach().numpy(), np.asarray(x.grad)
+
+    for expression in EXPRESSIONS.replace("\n", "; ").split("; "):
+        ours = outcome(expression, mt.Tensor, mt.concatenate)
+        theirs = outcome(expression, torch.tensor, torch.cat)
+        if ours is None:
+            assert theirs is None or not np.size(values), expression
+            continue
+        for mine, other in zip(ours, theirs, strict=True):
+            np.testing.assert_allclose(mine, other, atol=1e-12, strict=True, err_msg=expression)

@@ -72,3 +72,27 @@ def test_an_index_out_of_range_is_an_error(card, index):
     for xp in (np, card):
         with pytest.raises(IndexError):
             mt.Tensor(xp.array(_X))[index(xp)]
+
+
+def test_ids_on_the_card_are_checked_and_may_be_reused(card):
+    table = mt.Tensor(card.ones((3, 2)), requires_grad=True)
+    with pytest.raises(IndexError, match="0 to 2"):
+        mt.ops.embedding(table, card.asarray([1, 3]))
+    with pytest.raises(IndexError, match="0 to 1"):
+        mt.ops.cross_entropy(table, card.asarray([1, 0, -100]))
+    ids = card.asarray([1, 1])
+    y = mt.ops.embedding(table, ids)
+    ids[:] = 0
+    y.sum().backward()
+    assert table.grad[:, 0].tolist() == [0, 2, 0]
+
+
+def test_an_update_on_the_card_before_backward_is_refused(card):
+    w, other = (mt.Tensor(card.ones((2, 2)), requires_grad=True) for _ in range(2))
+    mt.optim.Adam([w, other])
+    harmless, spoiled = (w.T * w.T).sum(), (other.T * other.T).sum()
+    with mt.no_grad():
+        other *= 2
+    harmless.backward()
+    with pytest.raises(RuntimeError, match="Multiply saved"):
+        spoiled.backward()
