@@ -33,6 +33,7 @@ def on_idle_settings(trainer: Trainer, named: dict[str, Any], device: str, say: 
     rules = {  # a setting, whether it is idle, and why
         "rope_base": (config.positions != "rope", "without --positions rope"),
         "preset": (config.init_from and reshaped, "on the model's shape, which --init-from sets"),
+        "init_from": (not config.init_from, "when it is empty, so training starts from scratch"),
         "columns": (no_table, tables),
         "header": (no_table, tables),
         "delimiter": (no_table, tables),
@@ -48,6 +49,8 @@ def on_idle_settings(trainer: Trainer, named: dict[str, Any], device: str, say: 
     for name, (idle, why) in rules.items():
         if idle and name in named:
             say(f"Warning: {flag(name)} has no effect {why}.")
+    if "accumulate" in named and config.accumulate > 1 == trainer.data.per_epoch:
+        say("Note: each step takes the whole training set, so a higher --accumulate adds nothing.")
     if "warmup" in named and config.schedule == "linear" and steps / 3 + 1 < config.warmup < steps:
         say(
             f"Note: --warmup {config.warmup:,} is cut to a third of the run's {steps:,} steps. "

@@ -111,6 +111,7 @@ class RunFolder:
     def read_config(self) -> dict[str, Any]:
         if not self.config_path.is_file():
             why = "it has no config.json" if self.path.is_dir() else "there is no such folder"
+            why = "it is a file, and a run is a folder" if self.path.is_file() else why
             advice = f" {_NEW_CONFIG}" if self.numbered("step") else ""
             raise UserError(f"{self.path} is not a run: {why}.{advice}")
         text = self._read(self.config_path)

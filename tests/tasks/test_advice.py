@@ -20,6 +20,7 @@ DISTINCT = list(dict(PAIRS).items())
         ({"header": False}, "one file", "table"),
         ({"columns": (1, 2)}, "one file", "table"),
         ({"delimiter": "\t"}, "one file", "table"),
+        ({"init_from": ""}, "from scratch", {"init_from": None}),
         ({"graphs": True}, "--device cuda", {"graphs": False}),
     ],
 )
@@ -36,9 +37,10 @@ def test_an_idle_setting_names_what_it_lacks(train, tmp_path, capsys, setting, m
 
 def test_a_config_file_counts_but_stored_settings_do_not(train, tmp_path, capsys):
     (tmp_path / "own.toml").write_text("rope-base = 500")
-    run = train(config=tmp_path / "own.toml", max_steps=9, warmup=6)
+    run = train(config=tmp_path / "own.toml", max_steps=9, warmup=6, accumulate=99)
     said = capsys.readouterr().err
     assert "--rope-base has no effect" in said and "--warmup 6 is cut to a third" in said
+    assert "a higher --accumulate adds nothing" in said
     mt.train(out=run, resume=True, max_steps=10)
     assert "no effect" not in capsys.readouterr().err
     train("tuned", init_from=run, preset="small", max_steps=1)

@@ -125,6 +125,11 @@ def test_no_value_of_any_field_in_the_config_ends_in_a_traceback(copy):
     assert refused > 8 * len(settings)
 
 
+def test_the_model_file_is_not_mistaken_for_a_missing_folder(whole, train):
+    with pytest.raises(mt.UserError, match="it is a file, and a run is a folder"):
+        train(init_from=whole / "model.safetensors")
+
+
 def test_metrics_keep_only_numbers(copy):
     rows = [{"step": 1, "loss": value, "lr": 0.5} for value in ODD if value not in (-1, 1.5)]
     lines = map(json.dumps, [*rows, *ODD, {"step": True}, {"step": 10**400}])
