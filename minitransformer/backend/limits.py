@@ -50,7 +50,7 @@ def free_memory() -> tuple[int, str]:
             case [limit] if limit.isdecimal():
                 words = _words(group, "memory.stat")
                 stat = dict(zip(words[::2], words[1::2], strict=False))
-                used = stat.get("anon") or stat.get("total_rss", 0)  # cached files will give way
+                used = stat.get("anon") or stat.get("total_rss") or 0  # cached files will give way
                 bounds.append((int(limit) - int(used), "the container's or job's limit"))
     if psutil.LINUX:
         process = psutil.Process()

@@ -20,6 +20,7 @@ _MODEL_FILES = (  # of a run, an ablation or a published model
     *("config.json", "tokenizer.model", "metrics.jsonl", "result.json", "ablation.json"),
     *("generation_config.json", "preprocessor_config.json", "special_tokens_map.json"),
     *("tokenizer.json", "tokenizer_config.json", "added_tokens.json"),
+    *("processor_config.json", "adapter_config.json"),
     *("vocab.json", "vocab.txt", "merges.txt", "spiece.model"),
     *("*.safetensors", "*.safetensors.index.json", "checkpoints/*.safetensors"),
 )
@@ -148,3 +149,8 @@ def _model_files(name: str | Path) -> Iterator[Path]:
     yield from (file for pattern in _MODEL_FILES for file in folder.glob(pattern))
     with suppress(UserError):
         yield from _data(RunFolder(name).read_config()["settings"])
+    if os.path.isfile(ablation := folder / "ablation.json"):
+        from minitransformer.tasks.ablation.record import Record
+
+        with suppress(UserError):
+            yield from _data(Record.read(ablation).base)

@@ -10,7 +10,7 @@ from cyclopts import Parameter
 
 from minitransformer.cli.flags import MAIN, settings_flags
 from minitransformer.cli.output import FileFlag, answer_lines, check_output
-from minitransformer.cli.use import Search
+from minitransformer.cli.use import Search, as_one_input
 from minitransformer.config import ONLY_FOR_PAIRS, PARSER, Preset
 from minitransformer.errors import UserError
 from minitransformer.progress import Progress
@@ -94,7 +94,7 @@ def predict(
 
     with answer_lines(run, input, output, encoding) as (chunks, write):
         parser = search.load(Parser, run)
-        for chunk in chunks:
+        for chunk in as_one_input(parser, chunks, input):
             write(parser.parse(chunk, search.beam, search.alpha, search.batch_size))
 
 

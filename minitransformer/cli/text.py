@@ -100,7 +100,7 @@ def generate(
     kernels
         The fast kernels, or the textbook ops.
     threads
-        CPU threads; every usable core if unset.
+        CPU threads; if unset, every usable core, within OMP_NUM_THREADS.
     """
     from minitransformer.sampling import Sampler
     from minitransformer.tasks.generator import TextGenerator, check_amounts
@@ -140,7 +140,7 @@ def fill(
     kernels
         The fast kernels, or the textbook ops.
     threads
-        CPU threads; every usable core if unset.
+        CPU threads; if unset, every usable core, within OMP_NUM_THREADS.
     """
     from minitransformer.tasks.filler import MaskFiller, check_blanks
     from minitransformer.tasks.guesses import check_top

@@ -43,10 +43,11 @@ def run_demo(out: Path | None, device: Device, kernels: Kernels) -> list[str]:
     where, kind = pick_device(device, kernels, progress.say, training=True)  # before any writing
     with folder.locked(resume=False):
         progress.say("The demo's corpus is synthetic: a small English-German grammar makes it.")
-        data, chosen = folder.path / "data", {"device": where, "kernels": kind}
+        data = folder.path / "data"
+        chosen: dict[str, Any] = {"device": where, "kernels": kind}
         try:
             files = {name: _write(data, name, part) for name, part in parts.items()}
-            config = Config(train=files["train"], valid=files["valid"], **_SETTINGS | chosen)
+            config = Config(train=files["train"], valid=files["valid"], **chosen, **_SETTINGS)
             translator = fit_into(Job(Translation(), progress, time.monotonic()), folder, config)
         finally:
             if not folder.config_path.exists():  # stopped before there was a run to resume

@@ -35,7 +35,7 @@ def deferred_signals() -> Iterator[list[int]]:
         handler = signal.getsignal(number)
         return number.name != "SIGHUP" or handler == signal.SIG_DFL or isinstance(handler, _Raiser)
 
-    with _handled(note, filter(means_stop, _SIGNALS)):
+    with _handled(note, (s for s in _SIGNALS if means_stop(s))):
         yield received
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from minitransformer.tasks.ablation.record import Record
 from tests.corpus import contents
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs links and /dev")
@@ -119,6 +120,13 @@ def test_an_output_that_is_an_input_is_refused(shell, line, message):
 def test_any_other_output_is_written(shell, line, written):
     status, _, changed = shell(line)
     assert (status, changed) == (0, written)
+
+
+def test_a_resumed_ablation_guards_the_data_that_it_stored(shell, tmp_path):
+    Path("study").mkdir()
+    Record({"train": [str(tmp_path / "G")]}, {}).write(Path("study/ablation.json"))
+    status, text, changed = shell("ablate --out study --resume >> G")
+    assert (status, changed) == (1, set()) and "or its data" in text
 
 
 def test_a_model_that_copies_its_input_may_be_run_twice(shell, monkeypatch):

@@ -228,13 +228,15 @@ def test_training_survives_its_terminal_or_saves_on_sighup(corpus, tmp_path, han
 
 
 @pytest.mark.slow
-def test_a_terminated_gradcheck_leaves_no_process():
+@pytest.mark.parametrize(("name", "send"), [("SIGTERM", "kill"), ("SIGHUP", "killpg")])
+def test_a_terminated_gradcheck_leaves_no_process(name, send):
     code = "import minitransformer.tasks.catalogue as c; c.usable_cores = lambda: 2; "
+    code += "import signal; signal.signal(signal.SIGHUP, signal.SIG_DFL); "
     code += "from minitransformer.cli import main; main(['gradcheck'])"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", code], **pipes) as process:
+    with subprocess.Popen([sys.executable, "-c", code], process_group=0, **pipes) as process:
         assert process.stdout.readline() and process.stdout.readline()
         assert len(psutil.Process(process.pid).children()) >= 2
-        process.terminate()
+        getattr(os, send)(process.pid, getattr(signal, name))
         _, errors = process.communicate(timeout=120)  # the pipes stay open while any child lives
-    assert (process.returncode, errors) == (143, b"")
+    assert (process.returncode, errors) == (128 + getattr(signal, name), b"")
