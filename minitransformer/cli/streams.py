@@ -26,13 +26,13 @@ class Results:
     styled = False  # whether escape codes are ours, as in the help
 
     def __init__(self, stream: TextIO | None) -> None:
-        self._stream, self._terminal = stream, is_terminal(stream)
+        self._stream, self.terminal = stream, is_terminal(stream)
 
     def write(self, text: str) -> int:
         if self._stream is None:
             raise OSError(errno.EBADF, "it is closed", "Cannot write to standard output")
         with self._named():
-            self._stream.write(for_terminal(text) if self._terminal and not self.styled else text)
+            self._stream.write(for_terminal(text) if self.terminal and not self.styled else text)
         return len(text)
 
     def flush(self) -> None:
@@ -41,7 +41,7 @@ class Results:
                 self._stream.flush()
 
     def isatty(self) -> bool:
-        return self._terminal
+        return self.terminal
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -70,6 +70,7 @@ def standard_streams() -> Iterator[Results]:
             yield results
     finally:
         warnings.showwarning = shown
+        results.terminal = False  # or colorama, which Numba starts, sends an escape code at exit
         for stream in streams:
             try:
                 stream.flush()

@@ -124,7 +124,9 @@ def test_any_other_output_is_written(shell, line, written):
 
 def test_a_resumed_ablation_guards_the_data_that_it_stored(shell, tmp_path):
     Path("study").mkdir()
-    Record({"train": [str(tmp_path / "G")]}, {}).write(Path("study/ablation.json"))
+    Record({"train": [str(tmp_path / "G")]}, {"train": "", "valid": ""}).write(
+        Path("study/ablation.json")
+    )
     status, text, changed = shell("ablate --out study --resume >> G")
     assert (status, changed) == (1, set()) and "or its data" in text
 

@@ -169,6 +169,15 @@ def test_a_signal_leaves_nothing_behind(cli, nasty, monkeypatch, line, name):
     assert sorted(os.listdir()) == ["F", "old"] and Path("old").read_text() == "old"
 
 
+@pytest.mark.slow
+def test_a_whole_process_shows_its_answer_and_nothing_else(parser, terminal):
+    name, shown, _ = terminal
+    with open(name, "w") as stream:
+        words = [*COMMAND, "parse", "predict", parser, "--device", "cpu"]
+        subprocess.run(words, input=b"a \x1b[2J b\n", stdout=stream, check=True)
+    assert (text := shown()).endswith(")\n") and "\ufffd[2J" in text and "\x1b" not in text
+
+
 def wait_for(condition, process):
     deadline = time.monotonic() + 120
     while not condition():
