@@ -3,10 +3,12 @@
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
+
 from minitransformer import ops
 from minitransformer.nn.module import Module
 
-__all__ = ["is_stock"]
+__all__ = ["forward_differs", "is_stock"]
 
 _every_op = attrgetter(*ops.__all__)
 _OPS = _every_op(ops)
@@ -25,3 +27,20 @@ def is_stock(layer: Any, kind: type[Module], method: str = "forward") -> bool:
         and type(layer).__call__ is Module._as_written["__call__"]
         and _every_op(ops) == _OPS
     )
+
+
+def forward_differs(model: Any, kind: Any, probe: Any) -> bool:
+    """Whether a user's `forward` gives other logits for `probe` than the one in `kind`.
+
+    Decoding calls a model's stages, and so would skip it. One that is random, or returns more
+    than logits, is taken to be for training only.
+    """
+    if not isinstance(model, kind) or is_stock(model, kind):
+        return False
+    try:
+        first, second = (model(probe).numpy() for _ in range(2))
+    except Exception:  # it needs more than decoding can give it
+        return False
+    stock = kind._as_written["forward"](model, probe).numpy()
+    repeats = first.shape == stock.shape and np.allclose(first, second, atol=1e-5)
+    return bool(repeats and not np.allclose(first, stock, atol=1e-5))

@@ -10,6 +10,7 @@ from minitransformer.data.running_text import MASK, RunningText
 from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.errors import UserError
 from minitransformer.models import BERT
+from minitransformer.nn.overrides import forward_differs
 from minitransformer.tasks.guesses import Guess, best_guesses, check_top
 from minitransformer.tasks.trained import Trained, check_text
 
@@ -26,10 +27,16 @@ class MaskFiller(Trained):
         """For each [MASK] in `text`, its `top` likeliest subwords with their probabilities."""
         check_blanks(text)
         check_top(top)
+        if self._text.mask is None:
+            raise UserError(f"This vocabulary has no {MASK}. Train with train-lm --kind bert.")
         ids = self._ids(text)
         with self._one_text():
-            blanks = self.model.encode(ids[None])[0, np.flatnonzero(ids == self._text.mask)]
-            p = ops.softmax(self.model.logits(blanks)).numpy()
+            blanks = 0, np.flatnonzero(ids == self._text.mask)
+            if forward_differs(self.model, BERT, ids[None]):
+                logits = self.model(ids[None])[blanks]
+            else:
+                logits = self.model.logits(self.model.encode(ids[None])[blanks])
+            p = ops.softmax(logits).numpy()
         p[:, self._text.never] = 0
         words, places = self._words  # "." is two subwords, with a space before it and without
         return [best_guesses(np.bincount(places, row), top, words.__getitem__) for row in p]

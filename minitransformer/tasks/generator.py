@@ -13,6 +13,7 @@ from minitransformer.data.running_text import RunningText
 from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.errors import UserError
 from minitransformer.models import GPT
+from minitransformer.nn.overrides import forward_differs
 from minitransformer.sampling import Sampler
 from minitransformer.tasks.trained import Trained, check_text
 
@@ -90,10 +91,21 @@ class TextGenerator(Trained):
 
     def _next(self, ids: list[int], cache: nn.KVCache | None) -> np.ndarray:
         with self._one_text():
+            if self._own_forward:
+                return self.model(np.array([ids])).numpy()[0, -1]
             last = self.model.decode(np.array([ids]), cache)[:, -1:]
             return self.model.logits(last).numpy()[0, 0]
 
+    @cached_property
+    def _own_forward(self) -> bool:
+        with self._one_text():
+            return forward_differs(
+                self.model, GPT, np.full((1, min(32, self.model.config.max_length)), 1)
+            )
+
     def _cache_is_sound(self) -> bool:
+        if self._own_forward:
+            return False
         cache = nn.KVCache()
         self._next([0], cache)
         return bool(np.allclose(self._next([1], cache), self._next([0, 1], None), 1e-3, 1e-3))

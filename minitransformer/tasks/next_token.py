@@ -13,7 +13,7 @@ from minitransformer.data.tokenizer import EOS, UNK, Specials
 from minitransformer.decoding import Projected
 from minitransformer.models import Transformer
 from minitransformer.nn.layers import scores_by_table
-from minitransformer.nn.overrides import is_stock
+from minitransformer.nn.overrides import forward_differs
 
 __all__ = ["NextToken", "banned_after", "cache_is_sound", "output_table"]
 
@@ -90,21 +90,8 @@ def output_table(model: Any) -> Array | None:
 
 
 def _forward_differs(model: Any) -> bool:
-    """Whether a user's `forward` gives other logits than `encode`, `decode` and `logits` do.
-
-    One that is random, or returns more than logits, is taken to be for training only.
-    """
-    if not isinstance(model, Transformer) or is_stock(model, Transformer):
-        return False
     words = [EOS + 1] * min(32, model.config.max_length - 1)
-    batch = Batch.of([words], [words])
-    try:
-        first, second = (model(batch).numpy() for _ in range(2))
-    except Exception:  # it needs more than a search can give it
-        return False
-    staged = model.logits(model._states(batch)).numpy()
-    repeats = first.shape == staged.shape and np.allclose(first, second, atol=1e-5)
-    return bool(repeats and not np.allclose(first, staged, atol=1e-5))
+    return forward_differs(model, Transformer, Batch.of([words], [words]))
 
 
 class _Logits(NextToken):

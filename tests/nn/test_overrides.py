@@ -7,7 +7,7 @@ import minitransformer as mt
 from minitransformer.autograd.engine import Node, count_users
 from minitransformer.nn.module import _walk
 
-TOKENIZER = mt.Tokenizer.train(["a dog runs", "ein Hund rennt"], 40)
+TOKENIZER = mt.Tokenizer._train(["a dog runs", "ein Hund rennt"], 40, ["[MASK]"])
 PAIRS = mt.Batch.of([[5, 6, 7], [8]], [[8, 9], [4, 5, 6]])
 BATCHES = {mt.BERT: mt.Batch.blanks([[5, 6, 7], [8, 4]], [[0, 2], [1]], [[4, 9], [5]])}
 MODELS = pytest.mark.parametrize("kind", [mt.Transformer, mt.T5, mt.GPT, mt.BERT])
@@ -75,6 +75,21 @@ def test_the_search_runs_an_override(way, method, beam, monkeypatch):
     way(model.embedding if method == "scores" else model, method, favour_one_token, monkeypatch)
     found = mt.Translator(model, TOKENIZER).translate(["dog", "a dog"], beam=beam)
     assert [text.replace(" ", "") for text in found] == ["aaaaaa"] * 2
+
+
+@WAYS
+@pytest.mark.parametrize("method", ["scores", "logits", "forward"])
+def test_generate_and_fill_run_an_override(way, method, monkeypatch):
+    gpt, bert = build(mt.GPT), build(mt.BERT)
+    for model in (gpt, bert):
+        way(model.embedding if method == "scores" else model, method, favour_one_token, monkeypatch)
+    assert mt.TextGenerator(gpt, TOKENIZER).generate("dog", 3).replace(" ", "") == "aaa"
+    assert mt.MaskFiller(bert, TOKENIZER).fill("dog [MASK]", 1) == [[("a", pytest.approx(1))]]
+
+
+def test_fill_needs_a_vocabulary_with_a_blank():
+    with pytest.raises(mt.UserError, match=r"no \[MASK\]"):
+        mt.MaskFiller(build(mt.BERT), mt.Tokenizer.train(["a dog"], 20)).fill("a [MASK]")
 
 
 def test_a_forward_that_adds_noise_is_left_to_training():
