@@ -16,13 +16,24 @@ from typing import Any, BinaryIO, cast
 
 from minitransformer.errors import UserError
 
-__all__ = ["open_file", "read_chunks"]
+__all__ = ["ALONE", "EXPORT", "is_workbook", "open_file", "read_chunks"]
 
 _CHUNK = 1 << 16
 _GZIP, _ZIP = b"\x1f\x8b", b"PK\x03\x04"
-_WORKBOOK = "a spreadsheet or a document. Save it as CSV UTF-8 or as plain text"
+ALONE = "It is read only as a whole corpus: name it alone, or save its sentences as plain text"
+EXPORT = "Save it as plain text, or a corpus as TMX, .xlsx or CSV"
+_WORKBOOK = "xl/workbook.xml"
+_DOCUMENTS = {  # a member that gives a .zip away
+    _WORKBOOK: f"an .xlsx spreadsheet. {ALONE}",
+    "xl/workbook.bin": f"an .xlsb spreadsheet. {EXPORT}",
+    "[Content_Types].xml": f"an Office document, such as .docx. {EXPORT}",
+    "mimetype": f"an OpenDocument file (.ods, .odt) or an e-book. {EXPORT}",
+    "Index/Document.iwa": f"a Numbers or Pages document. {EXPORT}",
+}
 _NOT_TEXT = {
-    rb"\xd0\xcf\x11\xe0": _WORKBOOK,
+    rb"\xd0\xcf\x11\xe0": f"an .xls or .doc file, or an Office file with a password. {EXPORT}",
+    rb"SQLite format 3\0": f"an SQLite database, such as Trados's .sdltm. {EXPORT}",
+    rb"\{\\rtf1": f"an RTF document. {EXPORT}",
     rb"%PDF-\d": "a PDF. Save its text as a plain file",
     rb"PAR1\x15": "a Parquet file. Export it as JSON Lines or CSV",
     rb"BZh\d1AY&SY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a": "compressed. Unpack it first",
@@ -42,6 +53,14 @@ def open_file(path: str | os.PathLike[str]) -> BinaryIO:
         raise UserError(f"There is no file {path}.") from None
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
+
+
+def is_workbook(file: BinaryIO) -> bool:
+    """Whether a file that can seek is .xlsx."""
+    try:
+        return _WORKBOOK in zipfile.ZipFile(file).namelist()
+    except (*_DAMAGE, RuntimeError, ValueError):
+        return False
 
 
 def read_chunks(file: BinaryIO, name: str) -> Iterator[bytes]:
@@ -97,8 +116,9 @@ def _open_member(file: BinaryIO, name: str) -> BinaryIO:
     try:
         archive = zipfile.ZipFile(file)
         members = archive.namelist()
-        if "[Content_Types].xml" in members or "mimetype" in members:
-            raise UserError(f"{name} is not text: it is {_WORKBOOK}.")
+        for member, kind in _DOCUMENTS.items():
+            if member in members:
+                raise UserError(f"{name} is not text: it is {kind}.")
         texts = [member for member in members if _is_corpus(member)]
         if len(texts) != 1:
             listed = f" ({', '.join(texts[:5])})" if texts else ""

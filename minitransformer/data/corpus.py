@@ -3,36 +3,20 @@
 import hashlib
 import json
 import os
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any
 
-from minitransformer.data.containers import open_file, read_chunks
-from minitransformer.data.delimited import check_delimiter, split_rows
-from minitransformer.data.json_lines import is_json, json_pairs
-from minitransformer.data.tables import check_columns, table_pairs
-from minitransformer.data.text import MAX_LINE, clean, is_blank, read_lines
+from minitransformer.data.formats import Pair, Reading, file_pairs
+from minitransformer.data.limits import bounded_lines, open_seekable
+from minitransformer.data.text import clean, is_blank
 from minitransformer.errors import UserError
 
-__all__ = [
-    "MAX_BYTES",
-    "MAX_LINES",
-    "Corpus",
-    "bounded_lines",
-    "fingerprint",
-    "held_out_sources",
-    "read_corpus",
-    "stream_corpus",
-]
+__all__ = ["Corpus", "fingerprint", "held_out_sources", "read_corpus", "stream_corpus"]
 
-# Of one file, unpacked. WMT 2014 English-German has 4.5 million pairs.
-MAX_BYTES = 3_000_000_000
-MAX_LINES = 20_000_000
-
-_Pair = tuple[str, str]
+_DELIMITERS = {"tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|"}
 _MAX_HELD_OUT = 1_000
 _CANDIDATES = 50_000
 
@@ -62,38 +46,36 @@ def stream_corpus(
     encoding: str | None = None,
     delimiter: str | None = None,
     keep_blank: bool = False,
-) -> Iterator[_Pair]:
-    """Read two aligned files, or one TSV, CSV or JSON Lines file, keeping account in `corpus`.
+) -> Iterator[Pair]:
+    """Read two aligned files, or one file of pairs in any format, keeping account in `corpus`.
 
     `columns`, `header` and `delimiter` apply to a single file only. `keep_blank` is for scoring:
-    it keeps pairs with one blank side, and leaves the spacing of the references alone.
+    it keeps pairs with one blank side and every line of aligned files, and leaves the references
+    as they are.
     """
     names = [os.fspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     if len(names) not in (1, 2):
         raise UserError(f"A corpus is one file of pairs or two aligned files, not {len(names)}.")
-    wanted, delimiter = check_columns(columns), check_delimiter(delimiter)
-    files = [bounded_lines(name, encoding) for name in names]
-    if len(files) == 2:
-        rows = _aligned(files, names, corpus.notes)
+    wanted, delimiter = _check_columns(columns), _check_delimiter(delimiter)
+    if len(names) == 2:
+        rows = _aligned([bounded_lines(name, encoding) for name in names], names, corpus.notes)
     else:
-        rows = _single(list(files[0]), names[0], wanted, header, delimiter, corpus)
+        reading = Reading(names[0], wanted, header, delimiter, corpus.skipped, corpus.notes)
+        rows = _single(reading, encoding)
     found = False
     for source, target in rows:
         blanks = is_blank(source) + is_blank(target)
-        if blanks == 2 or (blanks and not keep_blank):
+        if blanks and not (keep_blank and (blanks == 1 or len(names) == 2)):
             corpus.skipped["blank" if blanks == 2 else "one side blank"] += 1
         else:
-            found = True
-            yield (
-                clean(source),
-                unicodedata.normalize("NFC", target) if keep_blank else clean(target),
-            )
+            found = found or blanks < 2
+            yield clean(source), target if keep_blank else clean(target)
     if not found:
         reasons = "".join(f"; {why}: {count:,}" for why, count in corpus.skipped.items())
         raise UserError(f"There are no sentence pairs in {' and '.join(names)}{reasons}.")
 
 
-def held_out_sources(pairs: Iterable[_Pair], seed: int) -> set[str]:
+def held_out_sources(pairs: Iterable[Pair], seed: int) -> set[str]:
     """The sources whose pairs to validate on: about 5% of the pairs, and at most 1,000.
 
     Pairs with the same source stay together. Tatoeba lists a sentence once per translation, so a
@@ -125,7 +107,7 @@ def held_out_sources(pairs: Iterable[_Pair], seed: int) -> set[str]:
     return held or {min(sizes, key=sizes.__getitem__)[1]}  # every group was too large
 
 
-def fingerprint(pairs: Iterable[_Pair]) -> str:
+def fingerprint(pairs: Iterable[Pair]) -> str:
     """A SHA-256 that changes with any pair or with their order."""
     digest = hashlib.sha256()
     for pair in pairs:
@@ -133,26 +115,33 @@ def fingerprint(pairs: Iterable[_Pair]) -> str:
     return digest.hexdigest()
 
 
-def _single(
-    lines: list[str],
-    name: str,
-    columns: list[str] | None,
-    header: bool | None,
-    delimiter: str | None,
-    corpus: Corpus,
-) -> Iterator[_Pair]:
-    first = next((line for line in lines if not is_blank(line)), None)
-    if first is None:
-        return iter(())
-    if first.lstrip().lower().startswith(("<?xml", "<!doctype", "<html", "<tmx")):
-        raise UserError(f"{name} is XML or a web page, not a TSV, CSV or JSON Lines file.")
-    if is_json(name, first):
-        return json_pairs(lines, name, columns, corpus.skipped, corpus.notes)
-    rows = split_rows(lines, name, delimiter, corpus.notes)
-    return table_pairs(rows, name, columns, header, corpus.skipped, corpus.notes)
+def _check_columns(columns: Sequence[str] | None) -> list[str] | None:
+    if columns is None:
+        return None
+    wanted = [clean(str(column)) for column in columns]
+    if isinstance(columns, str) or len(wanted) != 2 or not all(wanted):
+        raise UserError("--columns takes two numbers or names: the source, then the target.")
+    return wanted
 
 
-def _aligned(files: list[Iterator[str]], names: list[str], notes: list[str]) -> Iterator[_Pair]:
+def _check_delimiter(delimiter: str | None) -> str | None:
+    if delimiter is None:
+        return None
+    character = (_DELIMITERS | {"\\t": "\t"}).get(delimiter.lower(), delimiter)
+    if len(character) != 1 or character in '"\r\n':
+        raise UserError(
+            f"--delimiter must be one character, or one of {', '.join(_DELIMITERS)}; "
+            f"got {delimiter!r}."
+        )
+    return character
+
+
+def _single(reading: Reading, encoding: str | None) -> Iterator[Pair]:
+    with open_seekable(reading.name) as file:
+        yield from file_pairs(reading, file, encoding)
+
+
+def _aligned(files: list[Iterator[str]], names: list[str], notes: list[str]) -> Iterator[Pair]:
     counts, tabbed = [0, 0], 0
     unmatched = False
     for source, target in zip_longest(*files):
@@ -172,37 +161,4 @@ def _aligned(files: list[Iterator[str]], names: list[str], notes: list[str]) -> 
         notes.append(
             f"Most lines of {names[0]} or {names[1]} hold a tab, which was read as a space. "
             "If one of them is a table of pairs, name it alone."
-        )
-
-
-def bounded_lines(name: str, encoding: str | None, fold: bool = False) -> Iterator[str]:
-    """The lines of a file, within the limits."""
-    if os.path.isfile(os.path.expanduser(name)):
-        # Counting is far quicker than parsing and keeps nothing, so refuse before reading.
-        with open_file(name) as file:
-            size = count = 0
-            for chunk in read_chunks(file, name):
-                size, count = size + len(chunk), count + chunk.count(b"\n")
-                _check_size(name, size, count)
-
-    def checked(lines: Iterator[str]) -> Iterator[str]:
-        size = 0
-        for number, line in enumerate(lines, 1):
-            size += len(line)
-            _check_size(name, size, number)  # a pipe cannot be counted beforehand
-            if len(line) >= MAX_LINE:
-                raise UserError(
-                    f"{name}, line {number}, reaches the limit of {MAX_LINE:,} characters. "
-                    "A corpus has one sentence, or one pair, on each line."
-                )
-            yield line
-
-    return checked(read_lines(name, encoding, fold))
-
-
-def _check_size(name: str, size: int, lines: int) -> None:
-    if size > MAX_BYTES or lines > MAX_LINES:
-        raise UserError(
-            f"{name} is past the limit for a corpus file, which is {MAX_BYTES:,} bytes unpacked "
-            f"and {MAX_LINES:,} lines. Use a part of it."
         )

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from minitransformer.errors import UserError
-from minitransformer.files import atomic_write, cache_folder
+from minitransformer.files import atomic_write, cache_folder, writable_cache
 
 __all__ = ["DATASETS", "fetch"]
 
@@ -52,13 +52,7 @@ def fetch(name: str, say: Callable[[str], None]) -> dict[str, tuple[Path, Path]]
     }
     missing = [path for pair in splits.values() for path in pair if not _is_intact(path)]
     if missing:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UserError(
-                f"Cannot create {folder}: {error.strerror}. Set MINITRANSFORMER_CACHE to a folder "
-                "that you can write to."
-            ) from error
+        folder = writable_cache(folder, say, "MINITRANSFORMER_CACHE")
         say(_CREDIT)
     for done, path in enumerate(missing):
         say(f"Downloading {path.name} to {folder}")
@@ -66,9 +60,10 @@ def fetch(name: str, say: Callable[[str], None]) -> dict[str, tuple[Path, Path]]
             data = _download(path.name)
         except (OSError, ValueError, http.client.HTTPException) as error:
             raise UserError(_by_hand(missing[done:], error)) from error
-        with atomic_write(path) as file:
+        with atomic_write(folder / path.name) as file:
             file.write(data)
-    return splits
+    new = {path: folder / path.name for path in missing}
+    return {split: (new.get(a, a), new.get(b, b)) for split, (a, b) in splits.items()}
 
 
 def _is_intact(path: Path) -> bool:

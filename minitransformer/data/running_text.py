@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 
-from minitransformer.data.corpus import bounded_lines
+from minitransformer.data.limits import bounded_lines
 from minitransformer.data.text import clean, is_blank
 from minitransformer.data.tokenizer import BOS, EOS, PAD, UNK, Tokenizer
 from minitransformer.errors import UserError

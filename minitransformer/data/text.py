@@ -9,12 +9,24 @@ from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 from typing import BinaryIO, cast
 
-from minitransformer.data.containers import open_file, read_chunks
+from minitransformer.data.containers import ALONE, EXPORT, open_file, read_chunks
 from minitransformer.errors import UserError
 
-__all__ = ["MAX_LINE", "clean", "is_blank", "read_lines"]
+__all__ = ["MAX_LINE", "TMX", "clean", "decode", "is_blank", "read_lines", "split_lines", "strict"]
 
 MAX_LINE = 1_000_000  # characters; the rest of a longer line is dropped, to bound memory
+
+# How documents begin that are made of text, but not of sentences on lines.
+_PROLOG = r"(?>\s|<\?.*?\?>|<!--(?s:.*?)-->)*+"
+TMX = _PROLOG + r"<(!DOCTYPE\s+tmx\b|(\w+:)?tmx(\s+[\w:]+\s*=|>\s*<))"
+_DOCUMENTS = {
+    TMX: f"a TMX translation memory. {ALONE}",
+    _PROLOG + r"<(!DOCTYPE\s+)?xliff\s": f"XLIFF. {EXPORT}",
+    _PROLOG + r"(?i:<!DOCTYPE html|<html[^>]*>\s*<(head|body))": f"a web page. {EXPORT}",
+    r"\s*<(\?xml\s|!DOCTYPE\s|(src|ref|tst)set\s)": f"XML or SGML. {EXPORT}",
+    r'(#.*\n|\s)*+msgid ".*"\s+msgstr "': f"a gettext .po file. {EXPORT}",
+    r'\s*\[ *\r?\n\s*["{[]|\s*\[\s*\{\s*".*\},\s*\{\s*"[^\n]*\s*\Z': f"a JSON list. {ALONE}",
+}
 
 _BOM = "\ufeff"
 _MARKS = {  # UTF-32 first: its little-endian mark begins with UTF-16's
@@ -61,12 +73,12 @@ def read_lines(
 ) -> Iterator[str]:
     """Stream the lines of a file or a pipe, blank ones too, without their line ends.
 
-    Only LF ends a line. Python's text mode and `splitlines` also break at a stray CR or
-    U+2028, which would shift every later sentence against its translation.
+    Only LF ends a line, unless there is none. Python's text mode and `splitlines` also break at
+    a stray CR or U+2028, which would shift every later sentence against its translation.
 
     `encoding` is for text that is not UTF-8 and has no byte-order mark. A path is opened at the
     call, and closed at the end; a stream is left open. With `fold`, a line that would reach
-    `MAX_LINE` is broken into several.
+    `MAX_LINE` is broken into several, and markup such as XML counts as text.
     """
     encoding = _codec_name(encoding)
     opened: AbstractContextManager[BinaryIO]
@@ -78,14 +90,39 @@ def read_lines(
     def lines() -> Iterator[str]:
         with opened as file:
             yield ""
-            texts = _decode(read_chunks(file, name), encoding)
-            for number, line in enumerate(_split(_folded(texts) if fold else texts, name), 1):
-                _check_decoding(line, name, number, encoding)
-                yield line.lstrip(_BOM)  # not only line 1: `cat` leaves one where files join
+            yield from split_lines(decode(file, name, encoding), name, encoding, fold)
 
     stream = lines()
     next(stream)  # enter the `with`, so that the file is closed even if no line is ever read
     return stream
+
+
+def split_lines(
+    texts: Iterator[str], name: str, encoding: str | None, fold: bool = False
+) -> Iterator[str]:
+    """`read_lines`, for text that `decode` has begun on."""
+    texts = _with_lf(texts)
+    head = next(texts)
+    for opening, kind in _DOCUMENTS.items():
+        if not fold and re.match(opening, head.lstrip(_BOM)[:10_000]):
+            raise UserError(f"{name} is {kind}.")
+    texts = chain([head], texts)
+    for number, line in enumerate(_split(_folded(texts) if fold else texts), 1):
+        _check_decoding(line, name, number, encoding)
+        yield line.lstrip(_BOM)  # not only line 1: `cat` leaves one where files join
+
+
+def strict(texts: Iterator[str], name: str, encoding: str | None) -> Iterator[str]:
+    """What `decode` gives, checked as lines are, for a parser that takes text in any pieces."""
+    number, started = 1, False
+    for text in texts:
+        if "\0" in text or _UNDECODABLE in text:
+            for at, line in enumerate(text.split("\n"), number):
+                _check_decoding(line, name, at, encoding)
+        number += text.count("\n")
+        if text := text if started else text.lstrip(f"{_BOM} \t\r\n"):
+            started = True
+            yield text
 
 
 def _codec_name(encoding: str | None) -> str | None:
@@ -103,14 +140,16 @@ def _codec_name(encoding: str | None) -> str | None:
     return {"utf-8-sig": "utf-8", "utf-16": "utf-16-le", "utf-32": "utf-32-le"}.get(name, name)
 
 
-def _decode(chunks: Iterator[bytes], encoding: str | None) -> Iterator[str]:
+def decode(file: BinaryIO, name: str, encoding: str | None) -> Iterator[str]:
+    """A file's text, in pieces as they arrive. Bad bytes are left for `split_lines` or `strict`."""
+    encoding, chunks = _codec_name(encoding), read_chunks(file, name)
     head = next(chunks, b"")
-    marked = next((name for mark, name in _MARKS.items() if head.startswith(mark)), None)
-    name = marked or encoding or "utf-8"
-    decoder = codecs.getincrementaldecoder(name)("minitransformer")
+    marked = next((codec for mark, codec in _MARKS.items() if head.startswith(mark)), None)
+    codec = marked or encoding or "utf-8"
+    decoder = codecs.getincrementaldecoder(codec)("minitransformer")
     # One flag serves all of a command's files, and some may be UTF-8 already. Latin-1 would
     # read those as "cafÃ©" without complaint, so the first bytes beyond ASCII get the last word.
-    undecided = not name.startswith("utf-")
+    undecided = not codec.startswith("utf-")
     for chunk in chain([head], chunks):
         if undecided and not chunk.isascii():
             undecided = False
@@ -129,6 +168,18 @@ def _is_utf8(chunk: bytes) -> bool:
         return False
 
 
+def _with_lf(texts: Iterator[str]) -> Iterator[str]:
+    """Old Macs, and Excel's "CSV (Macintosh)", end every line with CR alone."""
+    head = ""
+    for text in texts:
+        head += text
+        if "\n" in text or len(head) >= MAX_LINE:
+            break
+    texts = chain([head], texts)
+    is_mac = "\n" not in head and head.count("\r") > 1
+    return (text.replace("\r", "\n") for text in texts) if is_mac else texts
+
+
 def _folded(texts: Iterator[str]) -> Iterator[str]:
     """The same text, with LF at a space, or failing that anywhere, before a line is too long."""
     line = ""
@@ -145,18 +196,18 @@ def _folded(texts: Iterator[str]) -> Iterator[str]:
     yield line
 
 
-def _split(texts: Iterator[str], name: str) -> Iterator[str]:
-    unfinished, any_lf = "", False
+def _split(texts: Iterator[str]) -> Iterator[str]:
+    unfinished, cut = "", False
     for text in texts:
+        if cut:  # drop the rest of a line whose start has been given
+            _, lf, text = text.partition("\n")
+            cut = not lf
         *finished, unfinished = (unfinished + text).split("\n")
         for line in finished:
-            any_lf = True
             yield line[:MAX_LINE].rstrip("\r")
-        unfinished = unfinished[:MAX_LINE]
-    if not any_lf and unfinished.count("\r") > 1:
-        raise UserError(
-            f"{name} ends its lines with CR alone, as old Macs did. Save it with LF or CRLF."
-        )
+        if len(unfinished) >= MAX_LINE:
+            yield unfinished[:MAX_LINE]
+            unfinished, cut = "", True
     if unfinished.lstrip(_BOM) not in ("", "\x1a"):  # DOS tools end a file with Ctrl-Z
         yield unfinished.rstrip("\r")
 

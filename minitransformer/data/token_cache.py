@@ -20,6 +20,8 @@ from minitransformer.files import atomic_write
 
 __all__ = ["TokenCache"]
 
+_DAMAGE = OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError
+
 
 class TokenCache:
     def __init__(self, folder: Path, key: str, vocab_size: int) -> None:
@@ -29,13 +31,14 @@ class TokenCache:
 
     def read(self) -> tuple[Pairs, Counter[str]] | None:
         """The pairs and the counts of those left out, or None if they must be made again."""
-        with suppress(OSError, ValueError, KeyError, TypeError):
+        with suppress(*_DAMAGE):
             notes = json.loads(self._notes.read_bytes())
             if notes["key"] == self._key and notes["crc32"] == self._checksum():
                 ends = notes["ids"] * self._dtype.itemsize
                 sizes = np.fromfile(self._ids, "<i4", offset=ends)
                 if sizes.sum() == notes["ids"]:
-                    return self._mapped(sizes), Counter(notes["skipped"])
+                    skipped = Counter({why: int(n) for why, n in notes["skipped"].items()})
+                    return self._mapped(sizes), skipped
         return None
 
     def write(

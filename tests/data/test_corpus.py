@@ -5,12 +5,13 @@ import gzip
 import io
 import json
 import unicodedata
+from xml.sax.saxutils import escape
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from minitransformer.data import corpus as corpus_module
+from minitransformer.data import limits
 from minitransformer.data.corpus import fingerprint, held_out_sources, read_corpus
 from minitransformer.data.text import MAX_LINE, clean, is_blank
 from minitransformer.errors import UserError
@@ -40,6 +41,16 @@ def as_json(records):
     return "".join(json.dumps(record) + "\n" for record in records)
 
 
+def as_tmx(units, header='<header srclang="en"/>', doctype='<!DOCTYPE tmx SYSTEM "tmx14.dtd">'):
+    variants = (
+        "".join(f'<tuv xml:lang="{tag}"><seg>{text}</seg></tuv>' for tag, text in unit.items())
+        for unit in units
+    )
+    body = "".join(f"<tu>{unit}</tu>\n" for unit in variants)
+    prolog = f'<?xml version="1.0" encoding="UTF-8"?>\n{doctype}\n'
+    return f'{prolog}<tmx version="1.4">{header}<body>\n{body}</body></tmx>\n'
+
+
 def read(folder, *contents, **options):
     """Read one or two files, whose names give no hint of their form."""
     paths = [folder / name for name in ("first.txt", "second.txt")[: len(contents)]]
@@ -62,10 +73,18 @@ FORMS = {
     "json flat": [as_json({"en": a, "de": b} for a, b in PAIRS)],
     "json nested": [as_json({"id": 1, "translation": {"en": a, "de": b}} for a, b in PAIRS)],
     "json lists": [as_json(PAIRS)],
+    "json lists with header": [as_json([("en", "de"), *PAIRS])],
+    "json document": [json.dumps([{"en": a, "de": b} for a, b in PAIRS], ensure_ascii=False)],
+    "json document nested": [
+        json.dumps([{"id": 1, "translation": {"en": a, "de": b}} for a, b in PAIRS], indent=2)
+    ],
+    "json document of lists": [json.dumps(PAIRS, indent="\t")],
+    "tmx": [as_tmx({"en": escape(a), "de": escape(b)} for a, b in PAIRS)],
 }
 SAVED = {
     "plain": str.encode,
     "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+    "old mac": lambda text: text.replace("\n", "\r").encode(),
     "utf-16": lambda text: text.encode("utf-16"),
     "decomposed": lambda text: unicodedata.normalize("NFD", text).encode(),
     "blank rows": lambda text: text.replace("\n", "\n \n").encode(),
@@ -75,8 +94,10 @@ SAVED = {
 }
 
 
-@pytest.mark.parametrize("saved", SAVED)
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(  # a JSON document may not hold a bare CR
+    ("form", "saved"),
+    [(f, s) for f in FORMS for s in SAVED if not (s == "strays" and "document" in f)],
+)
 def test_every_form_gives_the_same_pairs(tmp_path, form, saved):
     assert read(tmp_path, *map(SAVED[saved], FORMS[form])).pairs == PAIRS
 
@@ -138,9 +159,12 @@ def test_half_blank_pairs_are_dropped_whole_and_counted(tmp_path):
     assert corpus.skipped == {"one side blank": 2, "blank": 1}
 
 
-def test_for_scoring_blanks_and_the_spacing_of_references_stay(tmp_path):
-    corpus = read(tmp_path, "a  b\n\nc\n", "\ufeff10\xa0m²  cafe\u0301\r\ny\n\n", keep_blank=True)
-    assert corpus.pairs == [("a b", "10\xa0m²  café"), ("", "y"), ("c", "")]
+def test_for_scoring_every_line_stays_and_references_are_untouched(tmp_path):
+    references = "\ufeff10\xa0m²  cafe\u0301\r\ny\n\u200b\n\n"
+    corpus = read(tmp_path, "a  b\n\n\nc\n", references, keep_blank=True)
+    assert corpus.pairs == [("a b", "10\xa0m²  cafe\u0301"), ("", "y"), ("", "\u200b"), ("c", "")]
+    with pytest.raises(UserError, match="no sentence pairs"):
+        read(tmp_path, "\n", "\n", keep_blank=True)
 
 
 def test_table_options_do_not_touch_aligned_files(tmp_path):
@@ -169,7 +193,7 @@ def test_no_corpus_is_a_message(tmp_path, contents, message):
 
 @pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_LINES"])
 def test_size_is_refused_before_any_line_is_decoded(tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(corpus_module, limit, 1_000)
+    monkeypatch.setattr(limits, limit, 1_000)
     with pytest.raises(UserError, match=r"past the limit.* 1,000 "):
         read(tmp_path, gzip.compress(b"\x80 is not UTF-8\n" + b"a\tb\n" * 2_000))
 

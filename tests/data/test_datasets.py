@@ -97,7 +97,8 @@ def test_an_unknown_name_lists_the_known(server):
         fetch("multi30k", print)
 
 
-def test_an_unwritable_cache_names_the_way_out(server):
+def test_an_unwritable_cache_is_passed_over_aloud(server):
     server.folder.write_text("a file is in the way")
-    with pytest.raises(UserError, match="MINITRANSFORMER_CACHE"):
-        fetch("multi30k-en-de", print)
+    said = []
+    assert read_corpus(fetch("multi30k-en-de", said.append)["train"]).pairs
+    assert "MINITRANSFORMER_CACHE" in said[0]

@@ -96,7 +96,7 @@ def test_unlikely_first_columns_ask_for_the_flag(tmp_path, rows, suggested):
         ({"columns": ["1"]}, "takes two"),
         ({"columns": ["en", "de"], "header": False}, "without a header"),
         ({"delimiter": "::"}, "one character"),
-        ({"delimiter": "semicolon"}, "line 1, has one column"),
+        ({"delimiter": "semicolon"}, "line 1: only one column"),
     ],
 )
 def test_bad_options_are_explained(tmp_path, options, message):
@@ -156,12 +156,12 @@ def test_an_optional_last_column_may_be_left_off(tmp_path):
         ("Hum.\tSumme.\nNo tab here.\nRow.\tRudere.\n", "line 2: fewer than 2 columns"),
         ("en,de\nHum.,Summe.\nRow, Bo.,Rudere.\n", "line 3: more than the 2 columns"),
         ('en,de\nHum.,Summe.\n"Row.,Rudere.\nSit.,Sitz.\n', "line 3: a quoted cell"),
-        ("Hum, Bo;Summe, Bo\nRow, Al;Rudere, Al\n", "line 1.*--delimiter"),
+        ("Hum, Bo;Summe, Bo\nRow, Al;Rudere, Al\n", "Hum, Bo;Summe.*--delimiter"),
         ("Hum.\nRow, Bo.\nSit.\n", "other language's file"),
-        ('{"en": "a", "de": "b"}\n{"en": "c",\n', "line 2, is not valid JSON"),
-        ('{"en": "a", "de": "b"}\n{"en": "c"}\n', "line 2, has no field 'de'"),
+        ('{"en": "a", "de": "b"}\n{"en": "c",\n', "line 2: not valid JSON"),
+        ('{"en": "a", "de": "b"}\n{"en": "c"}\n', "line 2: no field 'de'"),
         ('{"en": "a", "de": ["b"]}\n', "line 1: field 'de' is not text"),
-        ('[{"en": "a", "de": "b"}]\n', "line 1, is not one record"),
+        ('{"en": "a", "de": "b"}\n"c"\n', "line 2: not one record"),
         ('{"en": "a"}\n', "line 1: a record needs"),
     ],
 )
@@ -181,3 +181,67 @@ def test_json_fields_are_found_by_key(tmp_path):
     assert corpus.pairs == [("a", "x"), ("1.50", "y")]
     assert corpus.skipped == {"one side blank": 2}
     assert "'en' into 'de'" in corpus.notes[0]
+
+
+ANIMALS = ["ant", "bee", "cod", "doe", "eel", "fox", "gnu", "hen", "jay", "owl"]
+SEEN = [(f"We saw the {word}.", f"Wir sahen {word}.") for word in ANIMALS]
+
+
+@pytest.mark.parametrize(
+    ("first", "suggested"),
+    [
+        (lambda i: [["law", "film", "chat"][i % 3]], "2 3"),
+        (lambda i: [f"zoo.{ANIMALS[i]}_seen"], "2 3"),
+        (lambda i: [f"2031-05-06 07:08:0{i}"], "2 3"),
+        (lambda i: [f"https://a.example/{ANIMALS[i]}", f"https://b.example/{ANIMALS[i]}"], "3 4"),
+    ],
+    ids=["tag", "key", "time", "urls"],
+)
+def test_a_first_column_that_is_not_sentences_stops_the_reading(tmp_path, first, suggested):
+    text = as_tsv([*first(i), *pair] for i, pair in enumerate(SEEN))
+    with pytest.raises(UserError, match=f"--columns {suggested}"):
+        read(tmp_path, text)
+    assert read(tmp_path, text, columns=suggested.split()).pairs == SEEN
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [SEEN, [(word, word.upper()) for word in ANIMALS], [("Go.", f"Geh {w}!") for w in ANIMALS[:4]]],
+    ids=["sentences", "words", "one source"],
+)
+def test_a_third_column_is_passed_over_aloud(tmp_path, pairs):
+    corpus = read(tmp_path, as_tsv((*pair, f"Added by user {i}") for i, pair in enumerate(pairs)))
+    assert corpus.pairs == pairs
+    (note,) = corpus.notes
+    assert f"{pairs[0][0]!r} -> {pairs[0][1]!r}" in note and "--columns" in note
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ("no", "non"),
+        ("go", "va"),
+        ("hi", "hallo"),
+        ("is", "ist"),
+        ("to", "zu"),
+        ("Sunday", "Hausarbeit"),
+        ("Even", "Fang"),
+        ("No", "Ja"),
+    ],
+)
+def test_words_that_resemble_languages_stay_a_pair(tmp_path, pair):
+    assert read(tmp_path, as_tsv([pair, *PAIRS])).pairs == [pair, *PAIRS]
+
+
+@pytest.mark.parametrize("names", [("Wolof", "français"), ("Hindi", "ТАТАРСКИЙ"), ("kin", "EN-GB")])
+def test_languages_are_known_by_many_names(tmp_path, names):
+    assert read(tmp_path, as_tsv([names, *PAIRS])).pairs == PAIRS
+
+
+def test_quotes_and_widths_are_judged_on_the_whole_file(tmp_path):
+    top = MANY * 30
+    late = [*top, ('Say "hum".', 'Sag "summ".')]
+    assert read(tmp_path, as_csv(late, delimiter="\t")).pairs == late
+    speech = [('"Hum, Bo."', "Summe."), *top, ('A 3" nail.', "Ein Nagel.")]
+    assert read(tmp_path, as_tsv(speech)).pairs == speech
+    assert read(tmp_path, as_tsv([*top, *((*p, "by X") for p in top * 2)])).pairs == top * 3

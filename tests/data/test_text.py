@@ -56,6 +56,7 @@ def test_only_lf_ends_a_line(stray):
         (b"\xef\xbb\xbf", []),
         (b"\n", [""]),
         (b"a\n\n   \nb", ["a", "", "   ", "b"]),
+        (b"a\r\rb\r", ["a", "", "b"]),
         (b"a\r\r\nb\r\n\x1a", ["a", "b"]),
         (b"\xef\xbb\xbfa\n\xef\xbb\xbfb\n", ["a", "b"]),
     ],
@@ -171,9 +172,8 @@ def test_a_zip_gives_its_one_text():
         (zipped({"[Content_Types].xml": "", "xl/workbook.xml": ""}), "spreadsheet"),
         (zipped({"a.gz": gzip.compress(b"tea")}), "inside an archive"),
         (bz2.compress(b"tea\n"), "Unpack"),
-        (b"tea\rmilk\rsugar\r", "CR alone"),
     ],
-    ids=["cut gz", "cut zip", "two files", "xlsx", "nested", "bz2", "old Mac"],
+    ids=["cut gz", "cut zip", "two files", "xlsx", "nested", "bz2"],
 )
 def test_what_is_not_readable_text_is_named(data, message):
     with pytest.raises(UserError, match=message):

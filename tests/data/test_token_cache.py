@@ -33,6 +33,14 @@ def test_ids_come_back_mapped_and_whole(tmp_path, vocab_size):
     assert isinstance(pairs._ids.base, np.memmap)
 
 
+@pytest.mark.parametrize("edit", ['"two"', "[" * 100_000], ids=["word", "deep"])
+def test_edited_notes_mean_no_cache(tmp_path, edit):
+    cache, notes = TokenCache(tmp_path, "a", 10), tmp_path / "tokens.json"
+    cache.write([([4], [5])], Counter(x=2))
+    notes.write_text(notes.read_text().replace('"x": 2', f'"x": {edit}'))
+    assert cache.read() is None
+
+
 @pytest.mark.parametrize("harm", [None, "tokens.bin", "tokens.json"])
 def test_resuming_tokenises_again_only_if_the_cache_is_damaged(train, monkeypatch, harm):
     whole, run = train("whole", schedule="paper"), train(schedule="paper", max_steps=5)
