@@ -117,11 +117,6 @@ class Trained:
         with no_grad(), backend.use_kernels(self._kernels), blas_threads(self._threads):
             yield
 
-    def _warn_of_unknown(self, text: str) -> None:
-        ours = isinstance(self.tokenizer, Tokenizer)
-        if unknown := ours and self.tokenizer._unknown(clean(text)):
-            self._say(f"Warning: the model has never seen {' '.join(unknown[:10])}")
-
     def _warn_lost(self, texts: Sequence[str]) -> None:
         if lost := self.tokenizer._lost(texts):
             self._say(f"Warning: the model has never seen {spelled_out(lost)}")
