@@ -1,7 +1,11 @@
 """Text that a translator would lose or misread gets a warning, or an error that names it."""
 
 import io
+import json
+import subprocess
 import sys
+import unicodedata
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +17,7 @@ from minitransformer.data import streaming
 from minitransformer.data.grammar import generate
 from minitransformer.data.tokenizer import EOS
 from minitransformer.tasks import trained
-from tests.corpus import PAIRS
+from tests.corpus import MICRO, PAIRS, write_aligned
 
 SENTENCES = [source for source, _ in PAIRS[:12]]
 PARAGRAPH = " ".join(SENTENCES[:3])
@@ -139,6 +143,55 @@ def test_a_line_past_the_readers_limit_is_reported(command, tmp_path):
 def test_test_sentences_that_were_trained_on_are_counted(translator, warned):
     translator.evaluate(*zip(*PAIRS[:3], *UNSEEN[:5], ("", ""), strict=True))
     assert "trained on 3 of these 8 test sentences" in warned()[0]
+
+
+def test_validation_is_silent_but_the_translator_from_training_is_not(corpus, tmp_path, warned):
+    valid = write_aligned(tmp_path, [(PARAGRAPH + " 猫" * 50, "Der Hund."), *UNSEEN[:2]])
+    translator = mt.train(out=tmp_path / "run", train=corpus, valid=valid, **MICRO)
+    assert "(line" not in str(warned())
+    translator.evaluate(*zip(*PAIRS[:4], strict=True), beam=1)
+    assert "trained on 4 of these 4" in str(warned())
+
+
+def sacrebleu_prints(references, translations, *flags):
+    words = [references, "-i", translations, "-m", "bleu", "chrf", "-w", "6", *flags]
+    return json.loads(subprocess.check_output([sys.executable, "-m", "sacrebleu", *words]))
+
+
+def test_scores_equal_sacrebleus_on_untidy_files_or_say_why_not(translator, command, tmp_path):
+    sources = [source for source, _ in PAIRS[:30]] + ["", "", "The dog.", "", "The 猫."]
+    references = [f"{target} ü" for _, target in PAIRS[:30]] + ["", "Ja.", "", "\u200b", "Ja."]
+    for i, space in enumerate(["\u2028", "\u00a0", "\t", "  ", "\r", "\x85", "\x0c", " \x1b[1m"]):
+        references[i] = f" {references[i].replace(' ', space)}  "
+    files, saved = (
+        write_aligned(tmp_path, list(zip(sources, references, strict=True))),
+        tmp_path / "out",
+    )
+    command("translate", "-i", files[0], "-o", saved)
+
+    def evaluate(text):
+        files[1].write_bytes(text.encode())
+        out, err = command("evaluate", "--test", *files, "--json")
+        ours = json.loads(out)
+        assert asdict(translator.evaluate(sources, text.split("\n")[:-1])).items() <= ours.items()
+        assert "never seen 猫 (line 35: " in err
+        return ours, err
+
+    text = "".join(f"{line}\r\n" for line in references)
+    plain, err = evaluate(text)
+    assert "sacrebleu" not in err and plain["bleu"] > 0
+    for name, theirs in zip(("bleu", "chrf"), sacrebleu_prints(files[1], saved), strict=True):
+        assert plain[name] == pytest.approx(theirs["score"], abs=1e-6)
+        assert plain[f"{name}_signature"] == theirs["signature"]
+
+    marked, err = evaluate("\ufeff" + text)
+    assert marked == plain and "--encoding utf-8-sig" in err
+
+    decomposed, err = evaluate(unicodedata.normalize("NFD", text))
+    bleu, chrf = (theirs["score"] for theirs in sacrebleu_prints(files[1], saved))
+    assert f"gives BLEU {bleu:.2f} and chrF {chrf:.2f}" in err and chrf < plain["chrf"]
+    assert (decomposed["bleu"], decomposed["chrf"]) == (plain["bleu"], plain["chrf"])
+    assert "norm:nfc" in decomposed["bleu_signature"]
 
 
 @pytest.mark.parametrize(

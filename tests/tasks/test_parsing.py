@@ -195,3 +195,10 @@ def test_trees_that_were_trained_on_are_counted(parser_run, trees, tmp_path, cap
     assert capsys.readouterr().err == ""
     parser.evaluate(trees, beam=1)
     assert "trained on 285 of these 300 test sentences" in capsys.readouterr().err
+
+
+def test_predict_numbers_its_warnings_across_chunks(parser_run, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("minitransformer.data.streaming._MOST_LINES", 1)
+    (tmp_path / "in").write_text("the dog sits .\n\nthe dog sits.\n")
+    main(["parse", "predict", str(parser_run), "-i", str(tmp_path / "in")])
+    assert "(line 3: " in capsys.readouterr().err
