@@ -18,10 +18,11 @@ class Accumulating:
     def total(self, i: int) -> Any:
         return self.totals[i] if self.totals else None
 
-    def total_or_zeros(self, i: int, xp: Any, shape: Any) -> Any:
+    def total_or_zeros(self, i: int, xp: Any, shape: tuple[int, ...]) -> Any:
         """An array to which the gradient of input i can be added."""
         total = self.total(i)
-        return xp.zeros(shape, "float32") if total is None else total
+        fits = total is not None and (total.shape, total.dtype) == (shape, "float32")
+        return total if fits else xp.zeros(shape, "float32")
 
     def not_yet_added(self, *gradients: Any) -> tuple[Any, ...]:
         """What `backward` returns."""

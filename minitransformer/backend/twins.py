@@ -9,13 +9,14 @@ from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
+from minitransformer_kernels.contracts import meets_contract
 
 from minitransformer.backend.arrays import device_of
 from minitransformer.backend.first_use import checking, kernel_problem
 from minitransformer.backend.precision import converting, mixed, plain_dtype
 from minitransformer.backend.stopwatch import timed
 
-__all__ = ["choose", "cpu_precision", "fusable", "use_kernels"]
+__all__ = ["choose", "cpu_has_bf16", "cpu_precision", "fusable", "use_kernels"]
 
 _Plain = TypeVar("_Plain")
 _FLOAT32 = np.dtype(np.float32)
@@ -58,8 +59,8 @@ def cpu_precision(precision: str) -> Iterator[None]:
 def choose(plain: Any, /, *arrays: Any, **options: Any) -> Any:
     """Return the twin of `plain` that suits these arguments, or `plain` itself.
 
-    Twins stand in for float32 only, so float64 always takes the plain op. A twin may also decline
-    arguments it was not built for, through a function `accepts` with the op's own signature.
+    Twins stand in for float32 only, so float64 always takes the plain op. So does a call that does
+    not meet the op's contract, or that the twin declines through a function `accepts`.
     Under mixed precision, either comes back wrapped so that it gets the dtype it expects.
     """
     twin, setting = _twin(plain, arrays, options), mixed.get()
@@ -73,15 +74,17 @@ def choose(plain: Any, /, *arrays: Any, **options: Any) -> Any:
 
 
 def _twin(plain: Any, arrays: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    if plain not in _FUSABLE or not _fused.get():
+    if plain not in _FUSABLE or not _fused.get() or not arrays:
         return None
     for array in arrays:
-        if plain_dtype(getattr(array, "dtype", None)) != _FLOAT32 or array.size == 0:
+        if plain_dtype(getattr(array, "dtype", None)) != _FLOAT32:
             return None
     device = device_of(arrays[0])
     on_trial = device == "cuda" and checking.get()  # so no verdict exists yet for `_twins` to keep
     twins = _kernels(device).TWINS if on_trial else _twins(device, _cpu_bf16.get())
     twin = twins.get(plain.__name__)
+    if twin is None or not meets_contract(plain.__name__, *arrays, **options):
+        return None
     accepts = getattr(twin, "accepts", None)
     return None if accepts and not accepts(*arrays, **options) else twin
 
@@ -91,9 +94,29 @@ def _kernels(device: str) -> Any:
 
 
 @cache
+def _cpu_kernels() -> Any:
+    """The package, or None if its kernels cannot run here."""
+    try:
+        _kernels("cpu").try_one()
+    except Exception as error:
+        if isinstance(error, MemoryError | Warning):
+            raise
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        message = f"Using the plain NumPy ops, which are slower. The CPU kernels fail: {reason}"
+        warnings.warn(message, stacklevel=2)
+        return None
+    return _kernels("cpu")
+
+
+def cpu_has_bf16() -> bool:
+    return _cpu_kernels() is not None and _cpu_kernels().bf16.is_native()
+
+
+@cache
 def _twins(device: str, cpu_bf16: bool = False) -> dict[str, Any]:
     if device == "cpu":
-        return _kernels(device).BF16_TWINS if cpu_bf16 else _kernels(device).TWINS
+        cpu = _cpu_kernels()
+        return {} if cpu is None else cpu.BF16_TWINS if cpu_bf16 else cpu.TWINS
     if problem := kernel_problem(lambda _: None):
         warnings.warn(f"Using the plain CuPy ops, which are slower. {problem}", stacklevel=2)
         return {}

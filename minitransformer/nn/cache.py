@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from minitransformer import backend, ops
 from minitransformer.autograd import Tensor
 from minitransformer.backend import Array
@@ -20,12 +22,19 @@ class KVCache:
 
     def select(self, rows: Array) -> None:
         """Keep these rows of the batch, in this order, as hypotheses branch and end."""
-        for past in self._layers.values():
-            past.slots = past.slots[rows]
+        if pasts := [past for past in self._layers.values() if past.used]:
+            slots = pasts[0].slots
+            # NumPy refuses a row that is out of range, where CuPy would wrap it round.
+            index = np.arange(len(slots))[backend.to_host(rows) if backend.is_array(rows) else rows]
+            if np.ndim(index) != 1:
+                raise ValueError(f"select takes a list of rows, not shape {np.shape(index)}.")
+            index = backend.to_device(index, backend.device_of(slots))
+            for past in pasts:
+                past.slots = past.slots[index]
 
     def _past(self, layer: Module, grows: bool = True) -> "Past":
-        """`grows` is False for cross-attention. Only a GPU's fixed-size cache needs to know."""
-        return self._layers.setdefault(layer, Past())
+        """`grows` is False for cross-attention."""
+        return self._layers.setdefault(layer, Past(grows))
 
 
 class Past:
@@ -35,7 +44,8 @@ class Past:
     so beam search reorders these few integers, and not the vectors that they point to.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, grows: bool = True) -> None:
+        self.grows = grows
         self.keys: Any = None  # (room, H, d_k)
         self.values: Any = None  # (room, H, d_v)
         self.slots: Any = None  # (B, S)
@@ -47,8 +57,8 @@ class Past:
 
     def add(self, k: Tensor, v: Tensor) -> None:
         """Extend each row by the positions in k (B, T, H, d_k) and v (B, T, H, d_v)."""
-        if k.requires_grad:
-            raise RuntimeError("No gradient passes through a KVCache. Decode in mt.no_grad().")
+        self._check(k)
+        self._check(v)
         xp, (B, T) = backend.array_module(k.data), k.shape[:2]
         new = xp.arange(self.used, self.used + B * T, dtype="int32").reshape(B, T)
         self.slots = xp.concatenate([self.slots, new], 1) if self.used else new
@@ -58,9 +68,24 @@ class Past:
     def attend(
         self, q: Tensor, mask: ops.Mask, slopes: Array | None = None, bias: Tensor | None = None
     ) -> Tensor:
+        self._check(q)
+        if self.grows and mask.causal and mask.offset != (earlier := self.length - q.shape[1]):
+            raise ValueError(
+                f"The new tokens start at position {mask.offset}, but the KVCache holds {earlier} "
+                "for this layer. A cache serves one model, and cannot be used after a failed call."
+            )
         arrays, bias = (q.data, self.keys, self.values), None if bias is None else bias.data
         options = {"slots": self.slots, "mask": mask, "slopes": slopes, "bias": bias}
         return Tensor(backend.choose(attend_to_slots, *arrays, **options)(*arrays, **options))
+
+    def _check(self, x: Tensor) -> None:
+        if x.requires_grad:
+            raise RuntimeError("No gradient passes through a KVCache. Decode in mt.no_grad().")
+        if self.used and x.shape[0] != len(self.slots):
+            raise ValueError(
+                f"The KVCache holds {len(self.slots)} rows, but this batch has {x.shape[0]}. "
+                "Call its `select`, or make a new one."
+            )
 
     def _append(self, store: Any, new: Array) -> Array:
         new = new.reshape(-1, *new.shape[2:])  # (B * T, H, d)

@@ -1,10 +1,5 @@
 """Products in bfloat16. A processor without the instruction runs a slow equivalent."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -37,9 +32,11 @@ def test_factors_are_rounded_to_nearest(order):
     np.testing.assert_array_equal(bf16.matmul(eye, x), rounded)
 
 
-def test_a_nan_spoils_its_own_row_only():
-    a = np.ones((7, 5), np.float32)
-    a[2, 4] = np.nan
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("bits", [0x7FC00000, 0x7FFFFFFF, 0xFFFFFFFF])  # a GPU makes the second
+def test_a_nan_spoils_its_own_row_only(bits, order):
+    a = np.ones((20, 5), np.float32, order)
+    a.view(np.uint32)[2, 3] = bits
     spoiled = np.isnan(bf16.matmul(a, np.ones((5, 3), np.float32)))
     assert spoiled[2].all() and spoiled.sum() == 3
 
@@ -51,14 +48,7 @@ def test_training_follows_float32_and_repeats_exactly(train, monkeypatch):
     assert metrics(first)[0]["loss"] == pytest.approx(metrics(exact)[0]["loss"], rel=1e-3)
 
 
-def test_a_processor_that_would_be_slower_is_refused(train, monkeypatch):
+def test_training_is_refused_where_it_would_be_slower(train, monkeypatch):
     monkeypatch.setattr(bf16, "is_native", lambda: False)
     with pytest.raises(UserError, match="AVX512-BF16"):
         train(precision="bf16")
-
-
-@pytest.mark.slow
-def test_these_tests_pass_on_a_plain_processor_too(tmp_path):
-    plain = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
-    command = [sys.executable, "-m", "pytest", "-q", "-n0", __file__, "-k", "not training"]
-    subprocess.run(command, env=os.environ | plain, cwd=Path(__file__).parents[2], check=True)

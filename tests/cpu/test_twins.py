@@ -7,7 +7,6 @@ from minitransformer_kernels.cpu import TWINS, loss, top_k
 from minitransformer import backend, ops
 from minitransformer.autograd import Function, Tensor
 from minitransformer.decoding import likeliest, likeliest_projected
-from minitransformer.ops.dense import Linear
 from minitransformer.ops.norm import LayerNorm
 from minitransformer.optim import Adam
 
@@ -75,6 +74,27 @@ def test_activations_and_rms_norm(shape, scale):
     agree(lambda x: ops.gelu(x, tanh=True), shape, scale=scale, tolerance=2e-6)
     agree(ops.swiglu, shape, shape, scale=scale)
     agree(lambda x, gain: ops.rms_norm(x, gain, 0.1), shape, shape[-1:], scale=scale)
+
+
+def test_exp_is_right_to_a_few_digits_in_the_last_place():
+    """With one logit far above the rest, their gradient is the kernel's exp itself."""
+    logits = np.append(0, np.linspace(-25, -68, 999)).astype(np.float32)
+    twin = TWINS["CrossEntropy"]()
+    twin.forward(logits, targets=np.array(0))
+    got = twin.backward(np.float32(1))
+    np.testing.assert_allclose(got[1:], np.exp(logits[1:].astype(float)), rtol=5e-7)
+
+
+@pytest.mark.parametrize("D", [3, 7, 49, 100])
+def test_layer_norm_of_a_constant_row_is_its_bias(D):
+    """The sums are exact. A reciprocal, or x * r - mean * r, would leave rounding, times 316."""
+    x = np.arange(30_000, 30_020, dtype=np.float32)[:, None].repeat(D, 1)
+    assert not TWINS["LayerNorm"]().forward(x, np.ones(D, "f4"), np.zeros(D, "f4")).any()
+
+
+def test_the_lowest_float_is_a_score_like_any_other():
+    logits = np.full((1, 4), np.finfo(np.float32).min)
+    np.testing.assert_allclose(TWINS["likeliest"](logits, k=2)[1], -np.log(4), rtol=1e-6)
 
 
 @pytest.mark.parametrize("d", [2, 10, 64])
@@ -159,10 +179,10 @@ def test_the_seam_swaps_only_marked_float32_ops():
         pass
 
     x = np.ones(3, np.float32)
-    assert backend.choose(Linear, x) is TWINS["Linear"]
-    assert backend.choose(Linear, x, x.astype(float)) is Linear
-    assert backend.choose(Mine, x) is Mine
+    assert backend.choose(LayerNorm, x, x, x) is TWINS["LayerNorm"]
+    assert backend.choose(LayerNorm, x, x, x.astype(float)) is LayerNorm
+    assert backend.choose(Mine, x, x, x) is Mine
     namesake = type("LayerNorm", (Function,), {})
-    assert backend.choose(namesake, x) is namesake
+    assert backend.choose(namesake, x, x, x) is namesake
     with backend.use_kernels("plain"):
-        assert backend.choose(Linear, x) is Linear
+        assert backend.choose(LayerNorm, x, x, x) is LayerNorm

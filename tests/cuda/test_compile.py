@@ -1,5 +1,7 @@
 """Every kernel becomes machine code, with no GPU, and stays within registers and float32."""
 
+import errno
+import os
 import subprocess
 import sys
 
@@ -68,7 +70,32 @@ def test_a_cached_kernel_does_not_even_import_numba():
 def test_an_unwritable_cache_is_no_obstacle(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("MINITRANSFORMER_CACHE", str(tmp_path / "file" / "cache"))
-    assert KERNELS["adam"].build("sm_90").cubin.stat().st_size > 0
+    with pytest.warns(UserWarning, match="MINITRANSFORMER_CACHE"):
+        assert KERNELS["adam"].build("sm_90").cubin.stat().st_size > 0
+
+
+def test_a_full_disk_is_no_obstacle(tmp_path, monkeypatch):
+    def replace(source, target, real=os.replace):
+        if tmp_path in target.parents:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        real(source, target)
+
+    monkeypatch.setenv("MINITRANSFORMER_CACHE", str(tmp_path))
+    monkeypatch.setattr(os, "replace", replace)
+    with pytest.warns(UserWarning, match="No space left"):
+        assert KERNELS["add_scaled"].build("sm_90").cubin.stat().st_size > 0
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
+
+
+def test_a_damaged_cache_is_repaired_with_one_notice(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINITRANSFORMER_CACHE", str(tmp_path))
+    built = KERNELS["add_scaled"].build("sm_90")
+    with pytest.warns(UserWarning, match="damaged") as notices:
+        for path in built.cubin, built.ptx, built.cubin.with_suffix(".log"):
+            damaged = path.read_bytes()[:-20] + b"\xff" * 20
+            path.write_bytes(damaged)
+            assert KERNELS["add_scaled"].build("sm_90") == built and path.read_bytes() != damaged
+    assert len(notices) == 1
 
 
 @pytest.mark.parametrize(("arch", "dtypes"), [("sm_90", "bf16 f32"), ("sm_75", "f32")])

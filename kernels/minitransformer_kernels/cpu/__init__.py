@@ -4,6 +4,8 @@ Each kernel is serial and releases the GIL. Cores are shared out higher up, by g
 a part of the batch: a parallel loop here would fight the BLAS's threads for them.
 """
 
+import numpy as np
+
 from minitransformer_kernels.cpu import bf16
 from minitransformer_kernels.cpu.activations import GELU, SwiGLU
 from minitransformer_kernels.cpu.adam import adam_update
@@ -17,7 +19,7 @@ from minitransformer_kernels.cpu.rms_norm import RMSNorm
 from minitransformer_kernels.cpu.rotate import Rotate
 from minitransformer_kernels.cpu.top_k import likeliest, likeliest_projected
 
-__all__ = ["BF16_TWINS", "TWINS"]
+__all__ = ["BF16_TWINS", "TWINS", "try_one"]
 
 TWINS = {
     twin.__name__: twin
@@ -48,3 +50,11 @@ BF16_TWINS = TWINS | {
     twin.__name__: type(twin.__name__, (twin,), {"matmul": staticmethod(bf16.matmul)})
     for twin in (Linear, LinearCrossEntropy, LinearReLU, Linears)
 }
+
+
+def try_one() -> None:
+    """Raise unless a small kernel compiles here and gives the right answer."""
+    logits = np.linspace(0, -5, 21, dtype=np.float32)
+    loss = CrossEntropy().forward(logits, targets=np.array(0))
+    if not abs(loss - np.log(np.exp(logits).sum())) < 1e-5:
+        raise RuntimeError("a kernel gives a wrong result on this processor")

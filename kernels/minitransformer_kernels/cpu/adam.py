@@ -19,5 +19,5 @@ def adam_update(
         square = beta2 * v[i] + (one - beta2) * grads[i] * grads[i]
         # The moments of an idle weight decay for ever; stop them before they are slow denormals.
         m[i] = zero if abs(mean) < tiny else mean
-        v[i] = zero if square < tiny else square
+        v[i] = zero if abs(square) < tiny else square
         weights[i] -= rate * (mean * m_debias) / (np.sqrt(square * v_debias) + eps)

@@ -11,6 +11,8 @@ import numpy as np
 from minitransformer_kernels.cpu.jit import dense, helper, kernel
 from minitransformer_kernels.cpu.simd import (
     LANES,
+    LOWEST,
+    accumulate,
     add,
     exp,
     largest,
@@ -69,7 +71,8 @@ class Attention:
 
 
 def _lengths(lengths: Any, B: int, full: int) -> np.ndarray:
-    return np.full(B, full, np.int32) if lengths is None else dense(lengths, np.int32)
+    """A copy, because the caller's array may change before backward."""
+    return np.full(B, full, np.int32) if lengths is None else lengths.astype(np.int32)
 
 
 @helper
@@ -135,7 +138,7 @@ def _forward(
                 m = min(_QUERIES, q_lengths[b] - t)
                 tops, sums = softmax[b, h, 0, t : t + m], softmax[b, h, 1, t : t + m]
                 for i in range(m):
-                    tops[i], sums[i] = -3e38, 0  # finite, so that a masked row gives 0, not NaN
+                    tops[i], sums[i] = LOWEST, 0
                 pack(q_tile, q, b, h, t, m, scale)
                 clear(out, m, d_v)
                 seen = min(k_lengths[b], t + m + reach)  # later tiles are wholly masked
@@ -179,7 +182,7 @@ def _backward(
             for t in range(q_lengths[b]):
                 delta = np.float32(0)  # sum(dp * p) over all the keys, which is just dy . y
                 for j in range(d_v):
-                    delta += dy[b, t, h, j] * y[b, t, h, j]
+                    delta = accumulate(delta, dy[b, t, h, j] * y[b, t, h, j])
                 deltas[t] = delta
             for u in range(0, k_lengths[b], _KEYS):
                 n = min(_KEYS, k_lengths[b] - u)

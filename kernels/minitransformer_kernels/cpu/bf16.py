@@ -8,7 +8,15 @@ then sweep over the result in blocks that fit the registers.
 
 import numpy as np
 
-from minitransformer_kernels.cpu.bf16_vectors import HEIGHT, WIDTH, block, is_native, pair_vectors
+from minitransformer_kernels.cpu.bf16_vectors import (
+    HEIGHT,
+    INFINITY,
+    NAN,
+    WIDTH,
+    block,
+    is_native,
+    pair_vectors,
+)
 from minitransformer_kernels.cpu.jit import dense, helper, kernel
 from minitransformer_kernels.cpu.simd import LANES
 
@@ -36,9 +44,15 @@ def _bits(x: np.ndarray) -> tuple[np.ndarray, bool]:
 
 
 @helper
+def _rounded(bits: int) -> np.uint32:
+    """A float's top half, to nearest. A NaN is not rounded, which could carry it over to zero."""
+    return np.uint32(NAN if np.uint32(bits & 0x7FFFFFFF) > INFINITY else bits + 0x8000)
+
+
+@helper
 def _pair(first: int, second: int) -> np.uint32:
-    """Round two floats' bits to nearest, and join their top halves."""
-    low, high = np.uint32(first + 0x8000), np.uint32(second + 0x8000)
+    """Join two floats' top halves."""
+    low, high = _rounded(first), _rounded(second)
     return np.uint32(np.uint32(low >> np.uint32(16)) | np.uint32(high & np.uint32(0xFFFF0000)))
 
 

@@ -11,9 +11,10 @@ from numba.core.registry import cpu_target
 
 from minitransformer_kernels.cpu.simd import LANES
 
-__all__ = ["HEIGHT", "WIDTH", "block", "is_native", "pair_vectors"]
+__all__ = ["HEIGHT", "INFINITY", "NAN", "WIDTH", "block", "is_native", "pair_vectors"]
 
 HEIGHT, WIDTH = 6, 64  # a block of the result: 24 of the 32 vector registers
+INFINITY, NAN = 0x7F800000, 0x7FC00000  # a float32's bits
 _FLOATS, _WORDS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 _intrinsic: Any = extending.intrinsic  # callers leave out the first argument, `typing`
 
@@ -36,6 +37,14 @@ def _pointers(context: Any, builder: Any, kind: Any, array: Any, to: Any) -> Cal
     return at
 
 
+def _rounded(builder: Any, bits: Any) -> Any:
+    """`_rounded` of `bf16.py`, in each lane."""
+    size = builder.and_(bits, _WORDS([0x7FFFFFFF] * LANES))
+    is_nan = builder.icmp_unsigned(">", size, _WORDS([INFINITY] * LANES))
+    nearest = builder.add(bits, _WORDS([0x8000] * LANES))
+    return builder.select(is_nan, _WORDS([NAN] * LANES), nearest)
+
+
 @_intrinsic
 def pair_vectors(typing: Any, pairs: Any, at: Any, x: Any, first: Any, apart: Any) -> Any:
     """pairs[at + j] joins x[first + j] and x[first + apart + j], rounded, for 16 values of j."""
@@ -44,7 +53,7 @@ def pair_vectors(typing: Any, pairs: Any, at: Any, x: Any, first: Any, apart: An
         _, at, _, first, apart = args
         out, x = (_pointers(context, builder, signature.args[i], args[i], _WORDS) for i in (0, 2))
         low, high = (
-            builder.add(builder.load(pointer, align=4), _WORDS([0x8000] * LANES))
+            _rounded(builder, builder.load(pointer, align=4))
             for pointer in (x(first), x(first, apart))
         )
         low = builder.lshr(low, _WORDS([16] * LANES))

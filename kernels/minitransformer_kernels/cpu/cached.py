@@ -7,6 +7,7 @@ import numpy as np
 from minitransformer_kernels.cpu.jit import dense, helper, kernel
 from minitransformer_kernels.cpu.simd import (
     LANES,
+    LOWEST,
     add,
     entry,
     exp,
@@ -34,7 +35,7 @@ def attend_to_slots(
     bias: None = None,
 ) -> np.ndarray:
     (B, _, H, d_k), S = q.shape, slots.shape[1]
-    lengths = np.full(B, min(S, mask.offset + 1) if mask.causal else S, np.int32)
+    lengths = np.full(B, min(S, int(mask.offset) + 1) if mask.causal else S, np.int32)
     if mask.k_lengths is not None:
         lengths = dense(np.minimum(lengths, mask.k_lengths), np.int32)
     y = np.zeros((B, 1, H, values.shape[2]), np.float32)
@@ -45,15 +46,9 @@ def attend_to_slots(
     return y
 
 
-def _accepts(
-    q: Any, keys: Any, values: Any, *, slots: Any, mask: Any, slopes: Any = None, bias: Any = None
-) -> bool:
-    """Anything odd goes to the plain function, which checks its arguments."""
-    whole_vectors = q.shape[3] % LANES == values.shape[2] % LANES == 0
-    H, (_, kv_heads, d_k) = q.shape[2], keys.shape
-    fits = q.shape == (len(slots), 1, H, d_k) and H % kv_heads == 0
-    fits = fits and bias is None and (slopes is None or slopes.shape == (H,))
-    return whole_vectors and fits and getattr(mask, "q_lengths", True) is None
+def _accepts(q: Any, keys: Any, values: Any, *, bias: Any = None, **options: Any) -> bool:
+    """Heads must be whole vectors."""
+    return q.shape[3] % LANES == values.shape[2] % LANES == 0 and bias is None
 
 
 attend_to_slots.accepts = _accepts  # type: ignore[attr-defined]
@@ -99,10 +94,10 @@ def _attend(
 @helper
 def _softmax(x: np.ndarray) -> None:
     """In place, on whole vectors."""
-    shift, sums = splat(-largest(x)), splat(0)
+    shift, sums = splat(-max(largest(x), LOWEST)), splat(0)
     for i in range(0, x.size, LANES):
         store(x, i, exp(add(load(x, i), shift)))
         sums = add(sums, load(x, i))
-    inverse = splat(np.float32(1) / total(sums))
+    inverse = splat(0 if total(sums) == 0 else np.float32(1) / total(sums))
     for i in range(0, x.size, LANES):
         store(x, i, multiply(load(x, i), inverse))

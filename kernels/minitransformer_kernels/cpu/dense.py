@@ -97,14 +97,15 @@ def _gate_and_sum_rows(dy: np.ndarray, y: np.ndarray, gated: np.ndarray, dbias: 
 
 class Embedding(Accumulating):
     def forward(self, table: np.ndarray, *, ids: np.ndarray, scale: float = 1.0) -> np.ndarray:
-        self.shape, self.ids, self.scale = table.shape, ids, np.float32(scale)
+        self.shape, self.scale = table.shape, np.float32(scale)
+        self.ids = ids.astype(np.int32, "C")  # a copy, because backward writes where they point
         y = table.take(ids, axis=0)
         y *= self.scale
         return y
 
     def backward(self, dy: np.ndarray) -> np.ndarray | None:
         dtable = self.total_or_zeros(0, np, self.shape)
-        _scatter(dtable, dense(self.ids, np.int32).reshape(-1), rows(dy), self.scale)
+        _scatter(dtable, self.ids.reshape(-1), rows(dy), self.scale)
         return self.not_yet_added(dtable)[0]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from minitransformer_kernels.accumulation import Accumulating
 from minitransformer_kernels.cpu.jit import dense, kernel, rows
-from minitransformer_kernels.cpu.simd import exp, largest
+from minitransformer_kernels.cpu.simd import accumulate, exp, largest
 
 __all__ = ["CrossEntropy", "LinearCrossEntropy"]
 
@@ -89,9 +89,10 @@ def _score(logits: np.ndarray, targets: np.ndarray, smoothing: np.float32) -> fl
         for j in range(V):
             shifted = row[j] - top
             row[j] = exp(shifted)
-            everything += shifted
-            denominator += row[j]
-        loss += np.log(denominator) - peak * chosen - (spread * everything if smoothing else 0)
+            everything = accumulate(everything, shifted)
+            denominator = accumulate(denominator, row[j])
+        loss += np.log(denominator) - (peak * chosen if peak else 0)  # 0 log 0 counts as 0
+        loss -= spread * everything if spread else 0
         inverse = np.float32(1) / denominator
         for j in range(V):
             row[j] = row[j] * inverse - spread

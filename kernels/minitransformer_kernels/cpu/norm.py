@@ -6,6 +6,7 @@ import numpy as np
 
 from minitransformer_kernels.cpu.dropout import Residual
 from minitransformer_kernels.cpu.jit import dense, kernel, rows
+from minitransformer_kernels.cpu.simd import accumulate
 
 __all__ = ["LayerNorm", "ResidualNorm"]
 
@@ -58,10 +59,10 @@ def _forward(
     for i in range(N):
         mean = variance = np.float32(0)
         for j in range(D):
-            mean += x[i, j]
+            mean = accumulate(mean, x[i, j])
         mean /= np.float32(D)
         for j in range(D):  # a second pass: mean(x^2) - mean^2 would cancel badly
-            variance += (x[i, j] - mean) * (x[i, j] - mean)
+            variance = accumulate(variance, (x[i, j] - mean) * (x[i, j] - mean))
         r = np.float32(1) / np.sqrt(variance / np.float32(D) + eps)
         for j in range(D):
             y[i, j] = gain[j] * ((x[i, j] - mean) * r) + bias[j]
@@ -84,8 +85,8 @@ def _backward(
         mean_dn = mean_dn_n = np.float32(0)
         for j in range(D):
             dn = dy[i, j] * gain[j]
-            mean_dn += dn
-            mean_dn_n += dn * ((x[i, j] - mean) * r)
+            mean_dn = accumulate(mean_dn, dn)
+            mean_dn_n = accumulate(mean_dn_n, dn * ((x[i, j] - mean) * r))
         mean_dn /= np.float32(D)
         mean_dn_n /= np.float32(D)
         for j in range(D):

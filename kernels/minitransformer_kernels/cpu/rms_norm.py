@@ -3,6 +3,7 @@
 import numpy as np
 
 from minitransformer_kernels.cpu.jit import dense, kernel, rows
+from minitransformer_kernels.cpu.simd import accumulate
 
 __all__ = ["RMSNorm"]
 
@@ -28,7 +29,7 @@ def _forward(
     for i in range(N):
         squares = np.float32(0)
         for j in range(D):
-            squares += x[i, j] * x[i, j]
+            squares = accumulate(squares, x[i, j] * x[i, j])
         r = scales[i] = np.float32(1) / np.sqrt(squares / np.float32(D) + eps)
         for j in range(D):
             y[i, j] = gain[j] * (x[i, j] * r)
@@ -47,7 +48,7 @@ def _backward(
     for i in range(N):
         r, mean_dn_n = scales[i], np.float32(0)
         for j in range(D):
-            mean_dn_n += dy[i, j] * gain[j] * (x[i, j] * r)
+            mean_dn_n = accumulate(mean_dn_n, dy[i, j] * gain[j] * (x[i, j] * r))
         mean_dn_n /= np.float32(D)
         for j in range(D):
             dx[i, j] = r * (dy[i, j] * gain[j] - x[i, j] * r * mean_dn_n)

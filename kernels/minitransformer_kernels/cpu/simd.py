@@ -16,6 +16,8 @@ from minitransformer_kernels.cpu.jit import helper
 
 __all__ = [
     "LANES",
+    "LOWEST",
+    "accumulate",
     "add",
     "any_greater",
     "entry",
@@ -31,6 +33,7 @@ __all__ = [
 ]
 
 LANES = 16
+LOWEST = np.finfo(np.float32).min  # starts a maximum; with -inf, an empty one would give inf - inf
 _intrinsic: Any = extending.intrinsic  # callers leave out the first argument, `typing`
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
@@ -111,12 +114,22 @@ def splat(typing: Any, x: Any) -> Any:
 
 @_intrinsic
 def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c in every lane."""
+    """a * b + c in every lane, rounded once or twice as the processor prefers."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _llvm(builder, "llvm.fmuladd.v16f32", _VECTOR, args)
 
     return _vector(_vector, _vector, _vector), build
+
+
+@_intrinsic
+def accumulate(typing: Any, so_far: Any, x: Any) -> Any:
+    """so_far + x, in a loop that may take its terms in any order, and so can use vectors."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.fadd(*args, flags=["reassoc", "contract"])
+
+    return types.float32(types.float32, types.float32), build
 
 
 def _larger(builder: Any, a: Any, b: Any) -> Any:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from minitransformer_kernels.cpu.jit import dense, helper, kernel
-from minitransformer_kernels.cpu.simd import LANES, any_greater, exp, load
+from minitransformer_kernels.cpu.simd import LANES, LOWEST, any_greater, exp, load
 
 __all__ = ["likeliest", "likeliest_projected"]
 
@@ -24,7 +24,7 @@ def likeliest(logits: np.ndarray, *, k: int) -> tuple[np.ndarray, np.ndarray]:
 def likeliest_projected(
     states: np.ndarray, table: np.ndarray, *, banned: tuple[np.ndarray, np.ndarray], k: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    (rows, tokens), columns = banned, dense(states.T)
+    (rows, tokens), columns = (dense(index, np.intp) for index in banned), dense(states.T)
     buffer = np.empty((max(_PIECE // len(states), _STRETCH), len(states)), np.float32)
     touched = set((tokens // len(buffer)).tolist())
 
@@ -45,7 +45,7 @@ def _choose(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each piece is its first token, and logits (tokens, N)."""
     tokens, best = np.zeros((k, N), np.int32), np.full((k, N), -np.inf, np.float32)
-    tops, sums = np.full(N, -3e38, np.float32), np.zeros(N, np.float32)
+    tops, sums = np.full(N, LOWEST, np.float32), np.zeros(N, np.float32)
     for offset, logits in pieces:
         _select(logits, offset, tokens, best, tops, sums)
     return tokens.T, ((best - tops) - np.log(np.where(sums == 0, np.nan, sums))).T

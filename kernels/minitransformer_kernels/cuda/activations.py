@@ -89,7 +89,7 @@ class GELU:
         return self._run(None, x.shape)
 
     def backward(self, dy: Array) -> Array:
-        return self._run(as_rows(dy), dy.shape)
+        return self._run(as_rows(dy, self.x.dtype), dy.shape)
 
     def _run(self, dy: Array, shape: tuple[int, ...]) -> Array:
         out = empty(self.x, dtype=self.x.dtype)
@@ -106,6 +106,6 @@ class SwiGLU:
 
     def backward(self, dy: Array) -> tuple[Array, Array]:
         dgate, dvalue = (empty(x, dtype=x.dtype) for x in self.inputs)
-        launch = _swiglu(dy.dtype)[vector_blocks(dgate)]
-        launch(*self.inputs, as_rows(dy), dvalue, dgate, dgate.size)
+        launch = _swiglu(dgate.dtype)[vector_blocks(dgate)]
+        launch(*self.inputs, as_rows(dy, dgate.dtype), dvalue, dgate, dgate.size)
         return from_rows(dgate, dy.shape), from_rows(dvalue, dy.shape)

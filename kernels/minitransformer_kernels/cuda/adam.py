@@ -42,7 +42,7 @@ def adam_update(weights: Array, grads: Array, m: Array, v: Array, settings: Arra
 
 def _accepts(weights: Array, grads: Array, m: Array, v: Array, settings: Array) -> bool:
     """A packed copy would not do for the three arrays that are updated in place."""
-    return weights.shape == grads.shape == m.shape == v.shape and all(map(is_flat, (weights, m, v)))
+    return all(map(is_flat, (weights, m, v)))
 
 
 adam_update.accepts = _accepts  # type: ignore[attr-defined]

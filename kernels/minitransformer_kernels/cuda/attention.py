@@ -15,7 +15,7 @@ float32; `tensor_core/` has the same three for 16-bit numbers.
 import math
 from typing import Any
 
-from numpy import float32, int32
+from numpy import float32
 
 from minitransformer_kernels.cuda.language import (
     LOWEST,
@@ -29,7 +29,7 @@ from minitransformer_kernels.cuda.language import (
     lanes_max,
     lanes_sum,
 )
-from minitransformer_kernels.cuda.launch import blocks_for, empty, kernel, packed
+from minitransformer_kernels.cuda.launch import blocks_for, empty, indices, kernel, packed
 from minitransformer_kernels.cuda.tensor_core import TensorCoreAttention
 from minitransformer_kernels.cuda.tiles import (
     TILE,
@@ -258,7 +258,7 @@ class Attention:
         (_, T, H, d_k), (_, S, kv_heads, d_v) = q.shape, v.shape
         causal = bool(mask.causal)
         n = Layout(T, S, H, kv_heads, H // kv_heads, d_k, d_v, causal, mask.offset, d_k**-0.5)
-        options = packed(mask.q_lengths, int32), packed(mask.k_lengths, int32), packed(slopes)
+        options = indices(mask.q_lengths), indices(mask.k_lengths), packed(slopes)
         fast = self.tensor_cores and TensorCoreAttention.accepts(q, v)
         self.kernels = TensorCoreAttention(self.needs_grad) if fast else _Float32Attention()
         self.dtype = q.dtype

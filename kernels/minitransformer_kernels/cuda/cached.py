@@ -8,10 +8,12 @@ an online softmax of its own, and they are merged at the end.
 import math
 from typing import Any
 
-from numpy import float32, int32, int64
+from numpy import float32, int64
 
+from minitransformer_kernels.contracts import meets_contract
 from minitransformer_kernels.cuda.language import (
     LOWEST,
+    NAN,
     ONE,
     WARP,
     ZERO,
@@ -27,7 +29,7 @@ from minitransformer_kernels.cuda.language import (
     lanes_max,
     lanes_sum,
 )
-from minitransformer_kernels.cuda.launch import blocks_for, empty, kernel_variants, packed
+from minitransformer_kernels.cuda.launch import blocks_for, empty, indices, kernel_variants, packed
 from minitransformer_kernels.cuda.rows import THREADS, as_rows, from_rows, vectors_in
 from minitransformer_kernels.cuda.tiles import Layout, head_slope, length, shared_head
 from minitransformer_kernels.cuda.variants import DTYPES
@@ -60,6 +62,7 @@ def _attend_to_slots(
     bias: MaybeFloats,  # (H, S)
     position: MaybeInts,  # (1,): added to the offset. A graph would freeze a plain number.
     n: Layout,
+    room: Int,  # how many slots there are
     lanes: Int,
 ) -> None:
     query, x = cuda.local.array(VECTOR, float32), cuda.local.array(VECTOR, float32)
@@ -77,7 +80,10 @@ def _attend_to_slots(
     top, total = LOWEST, ZERO
     for start in range(0, count, WARP // lanes):
         s, dot = start + group, ZERO
-        head = int64(slots[b * n.S + s]) * n.kv_heads + kv_head if s < count else 0
+        slot = int64(slots[b * n.S + s]) if s < count else 0
+        if not 0 <= slot < room:
+            slot, dot = 0, NAN
+        head = slot * n.kv_heads + kv_head
         if s < count and c < n.d_k:
             load(x, keys, head * n.d_k + c)
             for j in range(VECTOR):
@@ -114,7 +120,7 @@ def attend_to_slots(
     position: Array | None = None,
 ) -> Array:
     """Row b of q (B, 1, H, d_k) attends to the keys and values numbered slots[b]."""
-    (B, _, H, d_k), (_, kv_heads, d_v), S = q.shape, values.shape, slots.shape[1]
+    (B, _, H, d_k), (room, kv_heads, d_v), S = q.shape, values.shape, slots.shape[1]
     q, keys, values = as_rows(packed(q, keys.dtype)), as_rows(keys), as_rows(values)
     pitches = keys.shape[1], values.shape[1]
     n = Layout(
@@ -122,32 +128,17 @@ def attend_to_slots(
     )
     lanes = 1 << (max(vectors_in(keys), vectors_in(values)) - 1).bit_length()
     y = empty(q, (B * H, n.d_v), q.dtype)
-    options = packed(mask.k_lengths, int32), packed(slopes), packed(bias), position
-    _attend_to_slots(q.dtype)[B, H](q, keys, values, y, packed(slots, int32), *options, n, lanes)
+    options = indices(mask.k_lengths), packed(slopes), packed(bias), position
+    _attend_to_slots(q.dtype)[B, H](q, keys, values, y, indices(slots), *options, n, room, lanes)
     return from_rows(y, (B, 1, H, d_v))
 
 
-def _accepts(
-    q: Array,
-    keys: Array,
-    values: Array,
-    *,
-    slots: Array,
-    mask: Any,
-    slopes: Array | None = None,
-    bias: Array | None = None,
-) -> bool:
-    """Anything odd goes to the plain function, which checks its arguments."""
-    (B, S), H, (_, kv_heads, d_k) = slots.shape, q.shape[2], keys.shape
-    optional = (mask.k_lengths, (B,)), (slopes, (H,)), (bias, (H, 1, S))
+def _accepts(q: Array, keys: Array, values: Array, **options: Any) -> bool:
+    """The contract is included, because a search on the card comes here without `choose`."""
     return (
-        q.shape == (B, 1, H, d_k)
-        and H % kv_heads == 0
-        and (values.shape[:2], values.dtype) == (keys.shape[:2], keys.dtype)
-        and max(d_k, values.shape[2]) <= _WIDEST
-        and mask.q_lengths is None
-        and (bias is None or (slopes is None and kv_heads == H))
-        and all(x is None or (type(x), x.shape) == (type(q), shape) for x, shape in optional)
+        meets_contract("attend_to_slots", q, keys, values, **options)
+        and values.dtype == keys.dtype
+        and max(keys.shape[2], values.shape[2]) <= _WIDEST
     )
 
 

@@ -14,7 +14,7 @@ import struct
 import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module, metadata
@@ -36,6 +36,7 @@ _REPAIR = (
     'In your clone of minitransformer, run `pip install ".[cuda13]"`, or ".[cuda12]" for a driver '
     "before 580 or a card before sm_75."
 )
+_MOVE = "MINITRANSFORMER_CACHE moves it."
 _patching = threading.Lock()
 _compiled: dict[tuple[Any, ...], Any] = {}
 
@@ -94,13 +95,16 @@ def build(
 ) -> Binary:
     """Compile one of this package's kernels for `arch`, unless the cache already has it."""
     variant = Variant(choices, arch_number(arch))
-    folder = _cache_folder(arch)
-    cubin, ptx, log = paths = [folder / f"{name}.{suffix}" for suffix in ("cubin", "ptx", "log")]
-    if not all(path.exists() for path in paths):
+    stem = _cache_folder(arch) / name
+    if not _is_stored(stem):
         assembly = _to_ptx(source, name, math.prod(block), variant).encode()
         machine_code, report = _assemble(assembly, arch)
-        for path, content in zip(paths, (machine_code, assembly, report), strict=True):
-            _write_whole(path, content)
+        try:
+            _store(stem, machine_code, assembly, report)
+        except OSError as error:
+            stem = _instead_of_cache(arch, error) / name
+            _store(stem, machine_code, assembly, report)
+    cubin, ptx, log, _ = _files(stem)
     figures = log.read_text()
     return Binary(
         cubin,
@@ -234,13 +238,19 @@ def _section_size(cubin: bytes, name: str) -> int:
 
 def _cache_folder(arch: str) -> Path:
     moved = os.environ.get("MINITRANSFORMER_CACHE")
-    root = Path(moved) if moved else platformdirs.user_cache_path("minitransformer", False)
-    folder = root / "cubins" / f"{fingerprint()}-{arch}"
     try:
+        root = Path(moved or platformdirs.user_cache_path("minitransformer", False).expanduser())
+        folder = root / "cubins" / f"{fingerprint()}-{arch}"
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return _temporary_folder(arch)
-    return folder if os.access(folder, os.W_OK) else _temporary_folder(arch)
+    except (OSError, RuntimeError) as error:  # the second, if the user has no home
+        return _instead_of_cache(arch, error)
+    return folder
+
+
+def _instead_of_cache(arch: str, error: Exception) -> Path:
+    reason = getattr(error, "strerror", error)
+    _say_once(f"cannot be written ({reason}), so each run compiles them. {_MOVE}")
+    return _temporary_folder(arch)
 
 
 @cache
@@ -251,8 +261,43 @@ def _temporary_folder(arch: str) -> Path:
     return Path(folder)
 
 
+def _files(stem: Path) -> list[Path]:
+    return [stem.with_suffix(suffix) for suffix in (".cubin", ".ptx", ".log", ".sha256")]
+
+
+def _checksum(contents: Iterable[bytes]) -> bytes:
+    return hashlib.sha256(b"".join(contents)).hexdigest().encode()
+
+
+def _is_stored(stem: Path) -> bool:
+    """Whether the files are there and whole. A driver would run damaged machine code as it is."""
+    try:
+        *contents, checksum = (path.read_bytes() for path in _files(stem))
+        if checksum == _checksum(contents):
+            return True
+    except FileNotFoundError:
+        return False
+    except OSError:
+        pass
+    _say_once(f"in {stem.parent} is damaged or unreadable, so they are compiled again.")
+    return False
+
+
+def _store(stem: Path, *contents: bytes) -> None:
+    for path, content in zip(_files(stem), (*contents, _checksum(contents)), strict=True):
+        _write_whole(path, content)
+
+
+@cache
+def _say_once(trouble: str) -> None:
+    warnings.warn(f"The GPU kernels' cache {trouble}", stacklevel=2)
+
+
 def _write_whole(path: Path, content: bytes) -> None:
     """Write aside and rename, so that another process never loads half a file."""
     aside = path.with_name(f"{path.name}.{os.getpid()}.{threading.get_ident()}.partial")
-    aside.write_bytes(content)
-    os.replace(aside, path)
+    try:
+        aside.write_bytes(content)
+        os.replace(aside, path)
+    finally:
+        aside.unlink(missing_ok=True)

@@ -93,10 +93,10 @@ class Linear(Accumulating):
 
     def backward(self, dy: Array) -> tuple[Array | None, ...]:
         shape, inputs, weight, y = self.saved
-        rows, outputs = as_rows(dy), weight.shape[1]
+        rows, outputs = as_rows(dy, weight.dtype), weight.shape[1]
         dz = None if y is None else empty(y, dtype=y.dtype)
         grid, bands = bands_of(rows, most_lanes=WARP)
-        dbias = self.total_or_zeros(2, array_module(dy), outputs)
+        dbias = self.total_or_zeros(2, array_module(dy), (outputs,))
         _column_sums(rows.dtype)[grid](rows, y, dz, dbias, bands, outputs)
 
         dz, total = from_rows(rows if dz is None else dz, (bands.N, outputs)), self.total(1)

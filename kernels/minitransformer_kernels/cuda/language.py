@@ -14,6 +14,7 @@ from minitransformer_kernels.emulator import cuda
 
 __all__ = [
     "LOWEST",
+    "NAN",
     "ONE",
     "WARP",
     "ZERO",
@@ -61,6 +62,7 @@ MaybeReals: TypeAlias = Annotated[Any, Parameter(None, pointer=True, optional=Tr
 
 ZERO, ONE = float32(0), float32(1)
 LOWEST = np.finfo(float32).min  # starts a maximum; with -inf, an empty one would give inf - inf
+NAN = float32(np.nan)  # the result for an id that is out of range, since a kernel cannot raise
 WARP = 32  # threads that run in step, and can read one another's registers; each is a "lane"
 _WHOLE_WARP = 0xFFFFFFFF
 

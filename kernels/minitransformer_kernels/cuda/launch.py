@@ -34,6 +34,7 @@ __all__ = [
     "array_module",
     "blocks_for",
     "empty",
+    "indices",
     "kernel",
     "kernel_variants",
     "packed",
@@ -148,6 +149,13 @@ def packed(array: Array | None, dtype: Any = np.float32) -> Array:
         return None
     array = array_module(array).asarray(array, dtype, order="C")
     return array.copy() if address(array) % 16 else array
+
+
+def indices(array: Array | None) -> Array:
+    """Ids or lengths, `packed` as int32. One that does not fit stays out of range."""
+    if array is not None and not np.can_cast(array.dtype, np.int32):
+        array = array.clip(0 if array.dtype.kind == "u" else -(2**31), 2**31 - 1)
+    return packed(array, np.int32)
 
 
 def empty(beside: Array, shape: tuple[int, ...] | None = None, dtype: Any = np.float32) -> Array:

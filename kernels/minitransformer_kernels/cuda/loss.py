@@ -13,6 +13,7 @@ from minitransformer_kernels.accumulation import Accumulating
 from minitransformer_kernels.cuda.gemm import gemm
 from minitransformer_kernels.cuda.language import (
     LOWEST,
+    NAN,
     ONE,
     WARP,
     ZERO,
@@ -32,6 +33,7 @@ from minitransformer_kernels.cuda.launch import (
     array_module,
     blocks_for,
     empty,
+    indices,
     kernel,
     kernel_variants,
     packed,
@@ -121,6 +123,8 @@ def _cross_entropy(
 
     top, shift = log_total(logits, start, V, values, scratch)
     loss, spread = ZERO, smoothing / float32(V)
+    if not 0 <= target < V:
+        loss = shift = NAN
     for c in range(thread * VECTOR, V, ROW_THREADS * VECTOR):
         load_logits(values, logits, start, c, V)
         for j in range(VECTOR):
@@ -146,7 +150,7 @@ class CrossEntropy:
     def forward(
         self, logits: Array, *, targets: Array, smoothing: float = 0.0, ignore: int = -1
     ) -> Array:
-        rows, targets, V = as_rows(logits), packed(targets, np.int32), logits.shape[-1]
+        rows, targets, V = as_rows(logits), indices(targets), logits.shape[-1]
         losses = empty(rows, (len(rows),))
         dlogits = empty(rows, dtype=rows.dtype) if self.needs_grad else None
         launch = _cross_entropy(rows.dtype)[len(rows)]
@@ -170,7 +174,7 @@ class LinearCrossEntropy(Accumulating):
         self, x: Array, table: Array, *, targets: Array, smoothing: float = 0.0, ignore: int = -1
     ) -> Array:
         N, (V, D) = targets.size, table.shape
-        rows, targets = packed(x, x.dtype).reshape(N, D), packed(targets, np.int32).reshape(N)
+        rows, targets = packed(x, x.dtype).reshape(N, D), indices(targets).reshape(N)
         table, losses = whole_vectors(table), empty(x, (N,))
         dx, dtable = (empty(rows), empty(table)) if self.needs_grad else (None, None)
         step = max(_LOGIT_BYTES // (len(table) * x.dtype.itemsize), 1)

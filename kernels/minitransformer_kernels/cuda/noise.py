@@ -111,19 +111,19 @@ class Dropout:
     """y = x * keep / (1 - rate). Backward hashes again, and so finds the same mask."""
 
     def forward(self, x: Array, *, noise: Any) -> Array:
-        self.noise = noise
+        self.noise, self.dtype = noise, x.dtype
         return _add_dropped(None, x, noise)
 
     def backward(self, dy: Array) -> Array:
-        return _add_dropped(None, dy, self.noise)
+        return _add_dropped(None, packed(dy, self.dtype), self.noise)
 
 
 class Residual:
     """y = x + dropout(update)."""
 
     def forward(self, x: Array, update: Array, *, noise: Any) -> Array:
-        self.noise = noise
+        self.noise, self.dtype = noise, x.dtype
         return _add_dropped(x, update, noise)
 
     def backward(self, dy: Array) -> tuple[Array, Array]:
-        return dy, _add_dropped(None, dy, self.noise)
+        return dy, _add_dropped(None, packed(dy, self.dtype), self.noise)

@@ -215,19 +215,19 @@ class _Norm(Accumulating):
         (grid, bands), (draw, drop) = bands_of(rows), drop_arguments(noise, shape)
         launch = _layer_norm_forward(rows.dtype)[grid]
         launch(rows, update, gain, bias, y, summed, draw, drop, bands, shape[-1], eps)
-        self.summed = rows if update is None else summed
+        self.summed: Array = rows if update is None else summed
         self.saved = gain, draw, drop, eps
         return from_rows(y, shape)
 
     def _backward(self, dy: Array, dsummed: Array | None, gain_input: int) -> tuple[Array, ...]:
         """dx, dupdate, dgain and dbias."""
         summed, (gain, draw, drop, eps) = self.summed, self.saved
-        (grid, bands), D = bands_of(summed), dy.shape[-1]
-        dx = empty(summed, dtype=dy.dtype)
-        dupdate = None if draw is None else empty(summed, dtype=dy.dtype)
-        totals = [self.total_or_zeros(gain_input + i, array_module(dy), D) for i in (0, 1)]
-        arrays = as_rows(dy), as_rows(dsummed), summed, gain, dx, dupdate, *totals
-        _layer_norm_backward(dy.dtype)[grid](*arrays, draw, drop, bands, D, eps)
+        (grid, bands), D, dtype = bands_of(summed), dy.shape[-1], summed.dtype
+        dx = empty(summed, dtype=dtype)
+        dupdate = None if draw is None else empty(summed, dtype=dtype)
+        totals = [self.total_or_zeros(gain_input + i, array_module(dy), (D,)) for i in (0, 1)]
+        arrays = as_rows(dy, dtype), as_rows(dsummed, dtype), summed, gain, dx, dupdate, *totals
+        _layer_norm_backward(dtype)[grid](*arrays, draw, drop, bands, D, eps)
 
         dx = from_rows(dx, dy.shape)
         dupdate = dx if dupdate is None else from_rows(dupdate, dy.shape)  # if nothing was dropped

@@ -158,7 +158,7 @@ class Linears(Accumulating):
         x_shape, inputs, weight, shapes = self.saved
         xp, (_, features) = array_module(inputs), inputs.shape
         parts = [
-            as_rows(xp.zeros(shape, inputs.dtype) if dy is None else dy)
+            as_rows(xp.zeros(shape, inputs.dtype) if dy is None else dy, inputs.dtype)
             for dy, shape in zip(dys, shapes, strict=True)
         ]
         widths = [part.shape[1] for part in parts]

@@ -109,6 +109,7 @@ class RMSNorm(Accumulating):
     def backward(self, dy: Array) -> tuple[Array | None, ...]:
         rows, gain, eps = self.saved
         (grid, bands), D = bands_of(rows), dy.shape[-1]
-        dx, dgain = empty(rows, dtype=dy.dtype), self.total_or_zeros(1, array_module(dy), D)
-        _rms_norm_backward(dy.dtype)[grid](as_rows(dy), rows, gain, dx, dgain, bands, D, eps)
+        dx, dgain = empty(rows, dtype=rows.dtype), self.total_or_zeros(1, array_module(dy), (D,))
+        launch = _rms_norm_backward(dx.dtype)[grid]
+        launch(as_rows(dy, dx.dtype), rows, gain, dx, dgain, bands, D, eps)
         return self.not_yet_added(from_rows(dx, dy.shape), dgain)

@@ -47,11 +47,11 @@ class Rotate:
     """The tables stay float32, whatever x is."""
 
     def forward(self, x: Array, *, cos: Array, sin: Array) -> Array:
-        self.tables = packed(cos), packed(sin)
+        self.tables, self.dtype = (packed(cos), packed(sin)), x.dtype
         return self._turned(x, 1)
 
     def backward(self, dy: Array) -> Array:
-        return self._turned(dy, -1)
+        return self._turned(packed(dy, self.dtype), -1)
 
     def _turned(self, x: Array, direction: int) -> Array:
         B, T, H, d = x.shape

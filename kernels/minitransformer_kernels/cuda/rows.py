@@ -52,12 +52,12 @@ def padded_width(width: int, like: Array) -> int:
     return blocks_for(width, vector) * vector
 
 
-def as_rows(array: Array | None) -> Array:
+def as_rows(array: Array | None, dtype: Any = None) -> Array:
     """(..., D) as (N, pitch), where the pitch is D rounded up to whole vectors."""
     if array is None:
         return None
-    D = math.prod(array.shape[-1:])
-    rows, pitch = packed(array, array.dtype).reshape(-1, D), padded_width(D, array)
+    D, array = math.prod(array.shape[-1:]), packed(array, array.dtype if dtype is None else dtype)
+    rows, pitch = array.reshape(-1, D), padded_width(D, array)
     if pitch == D:
         return rows
     padded = array_module(array).zeros((len(rows), pitch), array.dtype)

@@ -84,7 +84,7 @@ def shared_head(n: Layout, h: int) -> Any:
 
 @cuda.jit(device=True)
 def length(lengths: MaybeInts, b: int, padded: int) -> int:
-    return min(lengths[b], padded) if given(lengths) else padded
+    return max(min(lengths[b], padded), 0) if given(lengths) else padded
 
 
 @cuda.jit(device=True)
