@@ -67,15 +67,26 @@ def _reduce_rows(
     _along_rows(x, y, (rows, width), stream, op, kind)
 
 
+def _shape(vector: int) -> list[int]:
+    first, end = view(vector, 2, "u8").tolist()  # how a std::vector begins
+    return view(first, (end - first) // 8, "i8").tolist()
+
+
+@mock("_Z11thrust_sortiPvPmRKSt6vectorIlSaIlEElS_")
+def _sort(kind: Int, x: Pointer, keys: Pointer, shape_vector: Pointer, stream: Pointer) -> None:
+    if math.prod(shape := _shape(shape_vector)):
+        enqueue(stream, lambda: on_card(x, math.prod(shape), _DTYPES[kind]).reshape(shape).sort())
+
+
 @mock("_Z14thrust_argsortiPmPvS0_RKSt6vectorIlSaIlEElS0_")
 def _argsort(
     kind: Int, out: Pointer, x: Pointer, keys: Pointer, shape_vector: Pointer, stream: Pointer
 ) -> None:
-    first, end = view(shape_vector, 2, "u8").tolist()  # how a std::vector begins
-    shape = view(first, (end - first) // 8, "i8").tolist()
+    shape = _shape(shape_vector)
 
     def work() -> None:
         values = on_card(x, math.prod(shape), _DTYPES[kind]).reshape(shape)
         on_card(out, values.size, "i8")[:] = np.argsort(values, kind="stable").ravel()
 
-    enqueue(stream, work)
+    if math.prod(shape):
+        enqueue(stream, work)
