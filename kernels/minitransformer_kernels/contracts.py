@@ -71,7 +71,7 @@ def _real(value: Any) -> bool:
 
 
 def _whole(value: Any, low: int, high: int) -> bool:
-    return isinstance(value, (int, np.integer)) and low <= value < high
+    return isinstance(value, (int, np.integer)) and low <= int(value) < high
 
 
 def _in_place(*arrays: Any) -> bool:

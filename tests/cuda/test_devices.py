@@ -97,8 +97,10 @@ def test_no_card_costs_one_line_and_only_in_training(machine, train, capsys, fac
     assert [line for line in said.splitlines() if "GPU" in line or advice in line] == [
         "No GPU was found, so training on the CPU."
     ]
-    mt.Translator.load(run).translate(["the dog"], beam=1)
+    translator = mt.Translator.load(run)
     assert capsys.readouterr().err == ""
+    translator.translate(["the dog"], beam=1)  # untrained, so it warns of its length limit
+    assert "GPU" not in (said := capsys.readouterr().err) and advice not in said
     with pytest.raises(UserError, match=advice):
         mt.Translator.load(run, device="cuda")
     gpu.doctor()
