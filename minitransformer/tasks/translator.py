@@ -109,7 +109,8 @@ class Translator(Trained):
 
         With `split_sentences`, an item may be a paragraph: each sentence is translated alone.
         """
-        lists = self._n_best(sentences, 1, beam, alpha, batch_size, split_sentences)
+        split = {"split_sentences": True} if split_sentences else {}  # an override may lack it
+        lists = self.n_best(sentences, 1, beam, alpha, batch_size, **split)
         return [found[0].text for found in lists]
 
     def n_best(
@@ -126,7 +127,17 @@ class Translator(Trained):
 
         With `split_sentences`, the kth joins the kth best of each sentence, and adds their scores.
         """
-        return self._n_best(sentences, n, beam, alpha, batch_size, split_sentences)
+        check_search(beam, alpha, n, batch_size)
+
+        def joined(hypotheses: tuple[Hypothesis, ...]) -> Scored:
+            text = join_sentences(map(self._text, hypotheses))
+            return Scored(text, sum(hypothesis.score for hypothesis in hypotheses))
+
+        lines = self._translate(as_texts(sentences), n, beam, alpha, batch_size, split_sentences)
+        return [
+            [*map(joined, zip(*(s.found for s in line), strict=False))] or [Scored("", 0.0)]
+            for line in lines
+        ]
 
     def evaluate(
         self,
@@ -178,20 +189,6 @@ class Translator(Trained):
     @property
     def _room(self) -> int:
         return self.model.config.max_length - 1  # the end mark takes a place
-
-    def _n_best(
-        self, items: Iterable[str], n: int, beam: int, alpha: float, batch_size: int, split: bool
-    ) -> list[list[Scored]]:
-        check_search(beam, alpha, n, batch_size)
-
-        def joined(hypotheses: tuple[Hypothesis, ...]) -> Scored:
-            text = join_sentences(map(self._text, hypotheses))
-            return Scored(text, sum(hypothesis.score for hypothesis in hypotheses))
-
-        return [
-            [*map(joined, zip(*(s.found for s in line), strict=False))] or [Scored("", 0.0)]
-            for line in self._translate(as_texts(items), n, beam, alpha, batch_size, split)
-        ]
 
     def _translate(
         self, lines: list[str], n: int, beam: int, alpha: float, batch_size: int, split: bool

@@ -92,6 +92,14 @@ def test_fill_needs_a_vocabulary_with_a_blank():
         mt.MaskFiller(build(mt.BERT), mt.Tokenizer.train(["a dog"], 20)).fill("a [MASK]")
 
 
+def test_translate_runs_an_override_of_n_best():
+    class Shouting(mt.Translator):
+        def n_best(self, sentences, n=4, beam=4, alpha=0.6, batch_size=128):
+            return [[f._replace(text="HUND") for f in own] for own in super().n_best(sentences)]
+
+    assert Shouting(build(), TOKENIZER).translate(["dog"]) == ["HUND"]
+
+
 def test_a_forward_that_adds_noise_is_left_to_training():
     model, rng = build(), np.random.default_rng(0)
     before = mt.Translator(model, TOKENIZER).translate(["a dog"])
