@@ -22,7 +22,7 @@ _FARTHEST = 2**24  # of a position; float32 holds every distance below this
 _DTYPES = {"int": np.integer, "float": np.floating, "float32": np.float32, "uint32": np.uint32}
 
 
-def meets_contract(name: str, /, *arrays: Any, **options: Any) -> bool:
+def meets_contract(name: str, arrays: tuple[Any, ...], options: dict[str, Any]) -> bool:
     try:
         return bool(CONTRACTS[name](*arrays, **options))
     except (AttributeError, TypeError):  # an argument is missing, or of quite another kind
@@ -63,7 +63,7 @@ def _below(limit: int, ids: Any) -> bool:
     """Whether ids are from 0 to limit - 1, as far as the host can see."""
     if not isinstance(ids, np.ndarray) or not ids.size:
         return True
-    return int(ids.min()) >= 0 and int(ids.max()) < limit
+    return ids.item(ids.argmin()) >= 0 and ids.item(ids.argmax()) < limit  # quicker than min, max
 
 
 def _real(value: Any) -> bool:

@@ -77,13 +77,14 @@ def _twin(plain: Any, arrays: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if plain not in _FUSABLE or not _fused.get() or not arrays:
         return None
     for array in arrays:
-        if plain_dtype(getattr(array, "dtype", None)) != _FLOAT32:
+        dtype = getattr(array, "dtype", None)
+        if dtype is not _FLOAT32 and plain_dtype(dtype) != _FLOAT32:
             return None
     device = device_of(arrays[0])
     on_trial = device == "cuda" and checking.get()  # so no verdict exists yet for `_twins` to keep
     twins = _kernels(device).TWINS if on_trial else _twins(device, _cpu_bf16.get())
     twin = twins.get(plain.__name__)
-    if twin is None or not meets_contract(plain.__name__, *arrays, **options):
+    if twin is None or not meets_contract(plain.__name__, arrays, options):
         return None
     accepts = getattr(twin, "accepts", None)
     return None if accepts and not accepts(*arrays, **options) else twin

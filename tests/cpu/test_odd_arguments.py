@@ -83,8 +83,8 @@ def test_translation_and_training_meet_every_contract(train, monkeypatch):
     """A contract that is too strict would cost only speed, so no other test would notice."""
     verdicts, meets = [], backend.twins.meets_contract
 
-    def noting(name, *arrays, **options):
-        verdicts.append((name, meets(name, *arrays, **options)))
+    def noting(name, arrays, options):
+        verdicts.append((name, meets(name, arrays, options)))
         return verdicts[-1][1]
 
     monkeypatch.setattr(backend.twins, "meets_contract", noting)

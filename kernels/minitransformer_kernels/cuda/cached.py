@@ -136,7 +136,7 @@ def attend_to_slots(
 def _accepts(q: Array, keys: Array, values: Array, **options: Any) -> bool:
     """The contract is included, because a search on the card comes here without `choose`."""
     return (
-        meets_contract("attend_to_slots", q, keys, values, **options)
+        meets_contract("attend_to_slots", (q, keys, values), options)
         and values.dtype == keys.dtype
         and max(keys.shape[2], values.shape[2]) <= _WIDEST
     )
