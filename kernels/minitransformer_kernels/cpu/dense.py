@@ -99,7 +99,7 @@ class Embedding(Accumulating):
     def forward(self, table: np.ndarray, *, ids: np.ndarray, scale: float = 1.0) -> np.ndarray:
         self.shape, self.scale = table.shape, np.float32(scale)
         self.ids = ids.astype(np.int32, "C")  # a copy, because backward writes where they point
-        y = table.take(ids, axis=0)
+        y = table.take(self.ids, axis=0)
         y *= self.scale
         return y
 
