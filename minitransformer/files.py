@@ -34,10 +34,11 @@ PARTIAL = ".partial"  # the suffix of a file that is still being written
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
+def atomic_write(path: Path, ours: bool = False) -> Iterator[BinaryIO]:
     """Write beside `path`, then rename: readers see the old file or the whole new one.
 
-    The new file has the old one's permissions. Other hard links keep the old contents.
+    The new file has the old one's permissions. Other hard links keep the old contents. A read-only
+    file is refused, unless it is `ours`: a run must not lose its work over one of its own files.
     """
     hold_standard_descriptors()
     real = Path(os.path.realpath(path))  # write through a link, not over it
@@ -48,7 +49,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             with open(path, "ab") as file:
                 yield file
             return
-        with _replacement(real, aside) as file:
+        with _replacement(real, aside, ours) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())  # or a power cut could keep the name and lose the bytes
@@ -65,14 +66,14 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def _replacement(path: Path, aside: Path) -> Iterator[BinaryIO]:
+def _replacement(path: Path, aside: Path, ours: bool) -> Iterator[BinaryIO]:
     """Create `aside` to take the place of `path`. At no moment can more people read it."""
     try:
         old = path.stat()
     except FileNotFoundError:
         old = None
     # A rename asks only the folder's leave, and root may write anything.
-    if old and not (old.st_mode & 0o222 and os.access(path, os.W_OK)):
+    if old and not ours and not (old.st_mode & 0o222 and os.access(path, os.W_OK)):
         raise PermissionError(errno.EACCES, "it is read-only")
     if old and not os.access(path.parent, os.W_OK):
         raise PermissionError(errno.EACCES, "its folder is read-only, so it cannot be replaced")

@@ -108,7 +108,7 @@ class Adam:
             arrays = weights, grads, m, v, backend.array_module(weights).asarray(settings)
             backend.choose(adam_update, *arrays)(*arrays)
         for p in self.parameters:
-            if p.requires_grad:
+            if _trains(p):
                 updates.note(p.data, "Adam.step")
             else:
                 self._missed[p] += 1
@@ -117,7 +117,7 @@ class Adam:
         """Stretches of the flat arrays, and their steps so far: one, if nothing is frozen."""
         start = 0
         for (trains, missed), group in groupby(
-            self.parameters, lambda p: (p.requires_grad, self._missed[p])
+            self.parameters, lambda p: (_trains(p), self._missed[p])
         ):
             stop = start + sum(p.data.size for p in group)
             if trains:
@@ -127,6 +127,7 @@ class Adam:
     def _link(self) -> None:
         """Take in any `data` or `grad` that was replaced, and point it at our arrays again."""
         for p in self.parameters:
+            p._is_parameter |= bool(p.requires_grad)
             data, grad = self._weight_views[p], self._grad_views[p]
             if p.data is not data:
                 p.data = _filled(data, p.data)
@@ -139,6 +140,11 @@ class Adam:
         vars(self).update(state)
         self._weight_views, self._grad_views = self.views(self.weights), self.views(self.grads)
         self._link()
+
+
+def _trains(p: Tensor) -> bool:
+    """A tensor that never had `requires_grad` is not frozen: its `grad` may be set by hand."""
+    return p.requires_grad or not p._is_parameter
 
 
 def _checked(parameters: Iterable[Tensor]) -> list[Tensor]:

@@ -107,3 +107,11 @@ def test_a_replaced_array_of_another_shape_is_not_broadcast(name):
 def test_what_could_not_train_is_refused(make, message):
     with pytest.raises((TypeError, ValueError), match=message):
         make(mt.nn.parameter([1.0, 2.0]))
+
+
+def test_a_gradient_that_is_set_by_hand_is_used():
+    w = mt.Tensor(np.ones(2, np.float32))
+    adam = mt.optim.Adam([w])
+    w.grad = np.ones(2, np.float32)
+    adam.step(0.1)
+    assert w.data == pytest.approx([0.9, 0.9])

@@ -65,14 +65,9 @@ class Storage(ArrayLike):
 
     def _update(self, symbol: str, in_place: Callable, anew: Callable, other: Any) -> Any:
         """A parameter changes in place, or its model would lose it. Others give a new tensor."""
-        if self.requires_grad and not self._node:
-            if recording.get():
-                raise RuntimeError(
-                    f"To update a parameter, write `p.data {symbol} ...` or use no_grad(). "
-                    f"For a new tensor, write `y = x {symbol[:-1]} ...`."
-                )
-        elif not self._is_parameter or (recording.get() and getattr(other, "requires_grad", False)):
-            if self._was_rebound and not self._node:  # as in `for x in averages: x *= 0.9`
+        needs_grad = self.requires_grad or getattr(other, "requires_grad", False)
+        if self._node or not (self.requires_grad or self._is_parameter):
+            if self._was_rebound and not needs_grad:  # as in `for x in averages: x *= 0.9`
                 warnings.warn(
                     f"`x {symbol} y` makes a new tensor, as x is not a parameter, and the old x "
                     f"is still in use. To change it in place, write `x.data {symbol} ...`.",
@@ -80,6 +75,11 @@ class Storage(ArrayLike):
                 )
             self._was_rebound = True
             return anew(self, other)
+        if needs_grad and recording.get():
+            raise RuntimeError(
+                f"To update a parameter, write `p.data {symbol} ...` or use no_grad(). "
+                f"For a new tensor, write `y = x {symbol[:-1]} ...`."
+            )
         in_place(self.data, beside(other.data if isinstance(other, Storage) else other, self.data))
         updates.note(self.data, f"`{symbol}` on a parameter")
         return self

@@ -93,7 +93,7 @@ class Tensor(Storage):
         self._data = real_array(data)
         if requires_grad and self.data.dtype.kind != "f":
             raise TypeError(f"Only floats have gradients, not {self.data.dtype}: write 1.0 for 1.")
-        self.requires_grad = self._is_parameter = requires_grad
+        self.requires_grad = self._is_parameter = bool(requires_grad)
         self.grad: Array | None = None
         self._node: Node | None = None  # the op that made it; None for a leaf
 

@@ -32,7 +32,8 @@ def check_output(output: Path | None, run: Path, source: Any = None) -> None:
         return
     output = Path(os.path.expanduser(output))
     arguments = {"run": run, "input": source} if source else {"run": run}
-    if any((folder := Path(os.path.realpath(output)).parent).glob("*.safetensors")):
+    folder = Path(os.path.realpath(output)).parent
+    if any(folder.glob("*.safetensors")) or any(folder.glob("checkpoints/*.safetensors")):
         arguments["model"] = folder
     if clash := _clash(output, arguments):
         raise UserError(f"{clash} Choose another --output.")

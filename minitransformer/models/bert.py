@@ -10,7 +10,7 @@ from minitransformer.config import ModelConfig
 from minitransformer.data.batching import Batch
 from minitransformer.data.tokenizer import PAD
 from minitransformer.nn import parts
-from minitransformer.nn.overrides import is_stock
+from minitransformer.nn.overrides import is_stock, own_logits
 
 __all__ = ["BERT"]
 
@@ -56,10 +56,12 @@ class BERT(nn.Module):
 
     def loss(self, batch: Batch, smoothing: float = 0.0) -> Tensor:
         """`batch.target` says where the source's blanks are, and `batch.labels` what was there."""
-        if is_stock(self, BERT):  # as below, but only the blanks get logits
-            logits = self.logits(_at(self.encode(batch.source, batch.source_lengths), batch.target))
+        inputs = batch.source, batch.source_lengths
+        own = own_logits(self, BERT, inputs, (*batch.source.shape, self.config.vocab_size))
+        if own is None:  # only the blanks need logits
+            logits = self.logits(_at(self.encode(*inputs), batch.target))
         else:
-            logits = _at(self(batch.source, batch.source_lengths), batch.target)
+            logits = _at(own, batch.target)
         return ops.cross_entropy(logits, batch.labels, smoothing, ignore=PAD)
 
 

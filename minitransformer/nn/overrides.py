@@ -1,5 +1,6 @@
 """Whether a fused op may stand in for a layer. It may not if anyone has changed that layer."""
 
+import inspect
 from operator import attrgetter
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from minitransformer import ops
 from minitransformer.nn.module import Module
 
-__all__ = ["forward_differs", "is_stock"]
+__all__ = ["forward_differs", "is_stock", "own_logits", "probe_ids"]
 
 _every_op = attrgetter(*ops.__all__)
 _OPS = _every_op(ops)
@@ -27,6 +28,25 @@ def is_stock(layer: Any, kind: type[Module], method: str = "forward") -> bool:
         and type(layer).__call__ is Module._as_written["__call__"]
         and _every_op(ops) == _OPS
     )
+
+
+def own_logits(model: Any, kind: type[Module], inputs: tuple, shape: tuple[int, ...]) -> Any:
+    """What a user's `forward` gives, or None if there is none or it has another job by now."""
+    if is_stock(model, kind):
+        return None
+    try:
+        inspect.signature(model.forward).bind(*inputs)
+    except TypeError:
+        return None
+    return y if getattr(y := model(*inputs), "shape", None) == shape else None
+
+
+def probe_ids(config: Any) -> list[int]:
+    """A sentence of varied tokens, past the special ids, on which to try a model."""
+    V = getattr(config, "vocab_size", 5)
+    return (np.random.default_rng(0).integers(4, max(V, 5), 32) % V).tolist()[
+        : config.max_length - 1
+    ]
 
 
 def forward_differs(model: Any, kind: Any, probe: Any) -> bool:

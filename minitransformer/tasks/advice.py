@@ -84,6 +84,12 @@ def on_the_result(trainer: Trainer, by_frequency: float, say: _Say) -> None:
             f"did not help. Try a new run at a lower rate, such as --lr {rate}, and check that "
             "--valid is like the new data."
         )
+        losses = [row["valid_loss"] for row in trainer.metrics.read() if "valid_loss" in row]
+        if losses and losses[-1] < losses[0]:
+            say(
+                f"The validation loss did fall, from {losses[0]:.2f} to {losses[-1]:.2f}, so first "
+                "try --resume with a longer budget."
+            )
     elif -score[-1] > 0.98 * by_frequency and state.step > config.warmup:
         say(
             f"Warning: the model's validation loss, {-score[-1]:.2f}, is about that of chance, or "

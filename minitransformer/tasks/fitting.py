@@ -145,6 +145,8 @@ def fit_into(job: Job, folder: RunFolder, config: Config, ranks: Ranks | None = 
             with card_memory(device, config, folder):
                 trainer.run()
         except Interrupted:
+            if trainer.state.best_step == 0:
+                say("No validation has beaten the starting weights, so the model is still those.")
             say(f"Saved at step {trainer.state.step:,}. To continue:")
             launcher = f"mpiexec -n {ranks.size} " if ranks and not job.maker else ""
             say(f"  {launcher}{job.resume_with or folder.resume_command()}")

@@ -13,7 +13,7 @@ from minitransformer.data.running_text import RunningText
 from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.errors import UserError
 from minitransformer.models import GPT
-from minitransformer.nn.overrides import forward_differs
+from minitransformer.nn.overrides import forward_differs, probe_ids
 from minitransformer.sampling import Sampler
 from minitransformer.tasks.trained import Trained, check_text
 
@@ -25,6 +25,7 @@ class TextGenerator(Trained):
 
     _task, _architecture, _stacks = "generation", GPT, 1
     _example = "openai-community/gpt2"
+    _own_forward = False  # whether a user's `forward` must be called in place of the stages
 
     def generate(
         self,
@@ -96,14 +97,10 @@ class TextGenerator(Trained):
             last = self.model.decode(np.array([ids]), cache)[:, -1:]
             return self.model.logits(last).numpy()[0, 0]
 
-    @cached_property
-    def _own_forward(self) -> bool:
-        with self._one_text():
-            return forward_differs(
-                self.model, GPT, np.full((1, min(32, self.model.config.max_length)), 1)
-            )
-
     def _cache_is_sound(self) -> bool:
+        self._own_forward = forward_differs(
+            self.model, GPT, np.array([probe_ids(self.model.config)])
+        )
         if self._own_forward:
             return False
         cache = nn.KVCache()

@@ -13,7 +13,7 @@ from minitransformer.data.tokenizer import EOS, UNK, Specials
 from minitransformer.decoding import Projected
 from minitransformer.models import Transformer
 from minitransformer.nn.layers import scores_by_table
-from minitransformer.nn.overrides import forward_differs
+from minitransformer.nn.overrides import forward_differs, probe_ids
 
 __all__ = ["NextToken", "banned_after", "cache_is_sound", "output_table"]
 
@@ -90,8 +90,8 @@ def output_table(model: Any) -> Array | None:
 
 
 def _forward_differs(model: Any) -> bool:
-    words = [EOS + 1] * min(32, model.config.max_length - 1)
-    return forward_differs(model, Transformer, Batch.of([words], [words]))
+    words = probe_ids(model.config)
+    return forward_differs(model, Transformer, Batch.of([words, words[:3]], [words[:5], words]))
 
 
 class _Logits(NextToken):

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -47,6 +46,7 @@ class Trained:
     _example: ClassVar[str] = ""  # of a published model that it can open
     _run: Path | None = None  # the folder that it came from
     _warnings: LineWarnings | None = None  # a command sets it, to treat many calls as one input
+    _tried: tuple[Any, bool] | None = None  # for `_use_cache`
 
     def __init__(
         self,
@@ -147,13 +147,16 @@ class Trained:
     def _cache_is_sound(self) -> bool:
         return cache_is_sound(self.model)
 
-    @cached_property
+    @property
     def _use_cache(self) -> bool:
-        with no_grad(), backend.use_kernels(self._kernels):
-            sound = self._cache_is_sound()
-        if not sound:
-            self._say("Note: a layer of this model ignores the KV cache, so decoding is slower.")
-        return sound
+        """Tried once, and again if the model's `forward` is replaced."""
+        forward = getattr(self.model, "forward", None)
+        if self._tried is None or self._tried[0] != forward:
+            with no_grad(), backend.use_kernels(self._kernels):
+                self._tried = forward, self._cache_is_sound()
+            if not self._tried[1]:
+                self._say("Note: part of this model ignores the KV cache, so decoding is slower.")
+        return self._tried[1]
 
     def _in_batches(
         self,

@@ -49,7 +49,7 @@ class Metrics:
         self._append(b"", sync=True)
 
     def _rewrite(self, rows: list[dict[str, Any]]) -> None:
-        with atomic_write(self.path) as file:
+        with atomic_write(self.path, ours=True) as file:
             file.writelines(map(_line, rows))
         self._last = rows[-1] if rows else {}
 

@@ -146,7 +146,7 @@ class RunFolder:
         return data
 
     def write_tokenizer(self, proto: bytes) -> None:
-        with atomic_write(self.tokenizer_path) as file:
+        with atomic_write(self.tokenizer_path, ours=True) as file:
             file.write(proto)
         (self.path / "checkpoints").mkdir(exist_ok=True)
 
@@ -251,5 +251,5 @@ def set_aside(path: Path) -> None:
 
 
 def _write_json(path: Path, value: dict[str, Any]) -> None:
-    with atomic_write(path) as file:
+    with atomic_write(path, ours=True) as file:
         file.write(json.dumps(value, indent=2).encode() + b"\n")

@@ -26,7 +26,7 @@ def write_tensors(path: Path, tensors: Weights, notes: dict[str, Any]) -> None:
             "Any earlier checkpoints are intact. Try a lower --lr or --weight-decay."
         )
     metadata = {_KEY: json.dumps(notes | {"crc32": _checksum(tensors, notes)})}
-    with atomic_write(path) as file:
+    with atomic_write(path, ours=True) as file:
         file.write(safetensors.numpy.save(tensors, metadata))
 
 

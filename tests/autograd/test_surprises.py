@@ -35,10 +35,18 @@ def test_updating_a_parameter_needs_no_grad_and_an_activation_does_not(name):
     assert mt.gradcheck(lambda x: update(x, other) + x, VALUES)
 
 
+def test_a_frozen_weight_is_not_a_value_in_training_and_an_accumulator_in_validation():
+    frozen = mt.nn.parameter(VALUES)
+    frozen.requires_grad = False
+    with pytest.raises(RuntimeError, match="For a new tensor"):
+        frozen += mt.nn.parameter(VALUES)
+
+
 def test_a_loop_that_updates_nothing_gets_a_warning(recwarn):
-    total, averages = mt.Tensor(0.0), [mt.Tensor(np.ones(2))]
+    total, constant, averages = mt.Tensor(0.0), mt.Tensor(0.0), [mt.Tensor(np.ones(2))]
     for _ in range(3):
         total += 1
+        operator.iadd(constant, mt.nn.parameter(1.0))  # as a layer might, to its input
     assert total.item() == 3 and not recwarn
     for _ in range(2):
         for average in averages:

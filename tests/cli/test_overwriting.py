@@ -122,6 +122,12 @@ def test_any_other_output_is_written(shell, line, written):
     assert (status, changed) == (0, written)
 
 
+def test_a_run_that_has_lost_its_model_is_still_guarded(shell):
+    Path("other/model.safetensors").unlink()
+    status, _, changed = shell("translate run -i F -o other/config.json")
+    assert (status, changed) == (1, set())
+
+
 def test_a_resumed_ablation_guards_the_data_that_it_stored(shell, tmp_path):
     Path("study").mkdir()
     Record({"train": [str(tmp_path / "G")]}, {"train": "", "valid": ""}).write(

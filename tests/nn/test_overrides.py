@@ -1,5 +1,7 @@
 """A user's change to any layer takes effect, whatever would have been fused."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -98,6 +100,34 @@ def test_translate_runs_an_override_of_n_best():
             return [[f._replace(text="HUND") for f in own] for own in super().n_best(sentences)]
 
     assert Shouting(build(), TOKENIZER).translate(["dog"]) == ["HUND"]
+
+
+def test_a_forward_that_reorders_the_source_is_used_even_if_it_comes_late():
+    model, texts = build(max_length=12), ["a dog", "dog a"]
+    translator, stock = mt.Translator(model, TOKENIZER), model.forward
+    before = translator.n_best(texts, 1)
+
+    def backwards(batch):
+        source = batch.source.copy()
+        for row, length in zip(source, batch.source_lengths, strict=True):
+            row[: length - 1] = row[: length - 1][::-1]
+        return stock(replace(batch, source=source))
+
+    model.forward = backwards
+    assert abs(translator.n_best(texts, 1)[0][0].score - before[0][0].score) > 1e-4
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda self, ids, lengths=None: self.encode(ids, lengths),
+        lambda self, ids, lengths=None: self.encode(ids, lengths)[:, 0],
+        lambda self, ids: self.encode(ids),
+    ],
+)
+def test_berts_loss_ignores_a_forward_that_has_another_job(forward):
+    own = build(type("Own", (mt.BERT,), {"forward": forward}))
+    assert own.loss(BATCHES[mt.BERT]).item() == build(mt.BERT).loss(BATCHES[mt.BERT]).item()
 
 
 def test_a_forward_that_adds_noise_is_left_to_training():

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -100,6 +101,32 @@ def test_a_longer_budget_must_beat_the_start_and_any_earlier_ending(tune, run, m
     assert kept(tuned) == "step 4"
     assert model_bytes(tune(max_steps=6, resume=True)) == better
     assert NO_GAIN not in capsys.readouterr().err
+
+
+def test_a_falling_loss_is_mentioned_though_the_score_did_not_rise(
+    tune, monkeypatch, capsys, tmp_path
+):
+    bleu = iter([50.0, 40.0])
+    judge = "minitransformer.tasks.translation.Translation.judge"
+    monkeypatch.setattr(judge, lambda *_: ([next(bleu), 0.0], "BLEU", 0.0, []))
+    tune(lr=0.001, valid=(tmp_path / "train.en", tmp_path / "train.de"))
+    said = capsys.readouterr().err
+    assert NO_GAIN in said and "loss did fall" in said
+
+
+def test_a_stop_before_any_gain_says_what_the_model_is(tune, at_step, capsys):
+    at_step(2, lambda _: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        tune()
+    assert "the model is still those" in capsys.readouterr().err
+
+
+def test_a_run_with_read_only_files_resumes(tune, scores):
+    scores(1, 2, 3, 4)
+    before = model_bytes(tuned := tune(max_steps=2))
+    for name in ("model.safetensors", "tokenizer.model", "config.json"):
+        (tuned / name).chmod(0o444)
+    assert model_bytes(tune(max_steps=4, resume=True)) != before
 
 
 def test_a_time_budget_keeps_the_start_too(tune, run, scores):

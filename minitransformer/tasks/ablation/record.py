@@ -64,7 +64,7 @@ class Record:
         return self.results["base"][str(self.base["seed"])]["steps"]
 
     def write(self, path: Path) -> None:
-        with atomic_write(path) as file:
+        with atomic_write(path, ours=True) as file:
             file.write(json.dumps({"format": _FORMAT, **asdict(self)}, indent=2).encode() + b"\n")
 
     def runs(self) -> list[tuple[str, int]]:
