@@ -25,7 +25,9 @@ _DOCUMENTS = {
     _PROLOG + r"(?i:<!DOCTYPE html|<html[^>]*>\s*<(head|body))": f"a web page. {EXPORT}",
     r"\s*<(\?xml\s|!DOCTYPE\s|(src|ref|tst)set\s)": f"XML or SGML. {EXPORT}",
     r'(#.*\n|\s)*+msgid ".*"\s+msgstr "': f"a gettext .po file. {EXPORT}",
-    r'\s*\[ *\r?\n\s*["{[]|\s*\[\s*\{\s*".*\},\s*\{\s*"[^\n]*\s*\Z': f"a JSON list. {ALONE}",
+    r'\s*\[ *\r?\n\s*["{[]': f"a JSON list. {ALONE}",
+    r'(?=.*+\s*\Z)\[ *[{[] *".*, *[{[] *"': f"a JSON list. {ALONE}",  # on one line
+    r'(?=.*+\s*\Z)\[(?> *".*?",){4} *"': "a JSON list of sentences. Save them one on each line",
 }
 
 _BOM = "\ufeff"

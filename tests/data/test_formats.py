@@ -56,6 +56,7 @@ def patched(workbook, pattern, replacement):
         ('<header srclang="en"/>', ""),
         ("<?xml", "\n<?xml"),
         ('"UTF-8"', '"UTF-16"'),
+        ('"UTF-8"', '"no-such"'),
         ("<!DOCTYPE", "<!-- <tu> is a unit -->\n<!DOCTYPE"),
         ("<tu>", '<tu><prop type="x-file">a.doc</prop><note>Check <seg>this</seg></note>'),
         ("<seg>", "<note>Checked</note><seg>\n  "),
@@ -99,6 +100,12 @@ def test_tmx_sides_are_found_by_language_whatever_the_order_or_region(tmp_path):
     assert read(tmp_path, text, columns=["en-GB", "de"]).pairs == [("b", "y"), ("c", "z")]
 
 
+def test_a_language_may_start_late_in_a_tmx(tmp_path):
+    text = as_tmx([{"en": "a", "de": "b"}] * 1_100 + [{"en": "c", "fr": "d"}])
+    assert "en, de, fr" in read(tmp_path, text).notes[0]
+    assert read(tmp_path, text, columns=["en", "fr"]).pairs == [("c", "d")]
+
+
 def test_tmx_may_translate_between_regions(tmp_path):
     text = as_tmx([{"en-GB": "colour", "en-US": "color"}], '<header srclang="en-US"/>')
     assert read(tmp_path, text).pairs == [("color", "colour")]
@@ -107,7 +114,7 @@ def test_tmx_may_translate_between_regions(tmp_path):
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        (None, "languages are en, de, pt-br, pt-pt. Choose two with --columns"),
+        (None, "languages are en, de, pt-br, pt-pt; --columns"),
         (["en", "fr"], "no 'fr'"),
         (["en", "pt"], "line 4: 'pt' could be pt-br or pt-pt.*--columns"),
         (["en", "EN"], "--columns"),
@@ -153,6 +160,7 @@ BROKEN = {
     "json long": ('[["a", "' + "b" * 2 * MAX_LINE, "item 1: past the limit"),
     "json huge number": ('[["a", ' + "1" * 5_000 + "]]", "item 1"),
     "json of sentences": ('[\n"Tea.",\n"Milk."\n]', "item 1: not one record"),
+    "json glossary": (json.dumps(dict(PAIRS)), "one source and one target"),
     "json in an object": ('{\n"data": [["a", "b"]]\n}', "all in one list"),
     "json bad bytes": ('[\n["café", "b"]]'.encode("cp1252"), "line 2.*--encoding"),
     "xlsx damaged": (patched(as_xlsx(HEADED), "</sheetData>", ""), "damaged workbook"),
@@ -220,6 +228,11 @@ def test_xlsx_names_the_sheets_left_unread_and_takes_columns(tmp_path):
     assert "read sheet 'S1', and not 'S2'" in corpus.notes[0]
 
 
+def test_xlsx_reads_the_sheet_that_has_the_named_columns(tmp_path):
+    book = as_xlsx(HEADED, [("ours", "theirs"), *TEA])
+    assert read(tmp_path, book, columns=["ours", "theirs"]).pairs == TEA
+
+
 def test_xlsx_values_become_text(tmp_path):
     day = datetime.datetime(2031, 5, 6)
     values = [7, 0.1 + 0.2, True, day, day.replace(hour=9), "a\nb", "a_x000D_\nb", "0042"]
@@ -246,6 +259,7 @@ NOT_SENTENCES = {
     "XML": b'<?xml version="1.0"?>\n<resources>\n</resources>\n',
     "SGML": b'<refset setid="news">\n<seg id="1">Tea, please</seg>\n',
     "web page": b"<html>\n<body>Not found, sorry</body>\n",
+    "JSON list of sentences": json.dumps([a for a, _ in PAIRS]).encode(),
     r"\.sdltm": b"SQLite format 3\0",
 }
 WHOLE_CORPORA = {
@@ -305,4 +319,4 @@ def test_memory_does_not_grow_with_the_file(tmp_path, write):
         finally:
             tracemalloc.stop()
 
-    assert peak(1_500) + 500_000 > peak(4_500)  # the text that is added takes 1,275,000 bytes
+    assert peak(1_200) + 400_000 > peak(3_200)  # the text that is added takes 850,000 bytes

@@ -44,6 +44,7 @@ def test_a_short_first_pair_is_not_a_header(tmp_path, pair):
 def test_language_tags_on_every_row_are_not_a_header(tmp_path):
     corpus = read(tmp_path, "owl,Eule,en,de\nelk,Elch,en,de\n")
     assert corpus.pairs == [("owl", "Eule"), ("elk", "Elch")]
+    assert read(tmp_path, '["owl", "Eule", "en", "de"]\n').pairs == [("owl", "Eule")]
 
 
 def test_an_unfamiliar_header_needs_the_flag_and_the_note_says_so(tmp_path):
@@ -245,3 +246,8 @@ def test_quotes_and_widths_are_judged_on_the_whole_file(tmp_path):
     speech = [('"Hum, Bo."', "Summe."), *top, ('A 3" nail.', "Ein Nagel.")]
     assert read(tmp_path, as_tsv(speech)).pairs == speech
     assert read(tmp_path, as_tsv([*top, *((*p, "by X") for p in top * 2)])).pairs == top * 3
+
+
+def test_rows_may_end_in_cr_while_a_cell_holds_lf(tmp_path):
+    rows = [(a.replace(" is ", " is\n"), b) for a, b in PAIRS[:3]] + PAIRS[3:]
+    assert read(tmp_path, as_csv(rows, lineterminator="\r", quoting=1)).pairs == PAIRS

@@ -1,7 +1,9 @@
 """One file of pairs, in any format. Its content says which, and each format has a module here."""
 
+import codecs
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import BinaryIO
 
@@ -18,7 +20,7 @@ from minitransformer.data.text import TMX, decode, split_lines, strict
 __all__ = ["Pair", "Reading", "file_pairs"]
 
 _KEY = r'\{\s*"[^"\t]*"\s*:'
-_JSON_LIST = re.compile(rf'\[(\s*{_KEY}|\s*\[\s*"| *\r?\n)')
+_JSON_LIST = re.compile(rf'\[(\s*{_KEY}|\s*\[\s*(\d+,\s*)?"| *\r?\n)')
 _JSON_LINES = re.compile(rf'{_KEY}|(\{{|\[ *".*" *\])[ \t\r]*(\n|$)')
 _DECLARED = re.compile(r"""<\?xml[^>]*encoding\s*=\s*["'](?!(?i:utf|ucs|unicode))([\w.-]+)""")
 
@@ -35,7 +37,10 @@ def file_pairs(reading: Reading, file: BinaryIO, encoding: str | None) -> Iterat
         return decode(file, name, encoding)
 
     def lines() -> Iterator[str]:
-        return checked_lines(split_lines(texts(), name, encoding), name)
+        # Excel's "CSV (Macintosh)" ends rows with CR, and keeps LF for breaks within a cell.
+        is_mac = head.count("\r") > 2 * head.count("\n") + 2
+        pieces = (text.replace("\r", "\n") for text in texts()) if is_mac else texts()
+        return checked_lines(split_lines(pieces, name, encoding), name)
 
     head = ""
     for text in islice(texts(), 100):
@@ -49,8 +54,9 @@ def file_pairs(reading: Reading, file: BinaryIO, encoding: str | None) -> Iterat
     if is_tmx or is_json:
         _remark_unused(reading, "TMX or JSON", "delimiter", "header")
     if is_tmx:
-        if declared := _DECLARED.match(head):
-            encoding = declared[1]
+        if not encoding and (declared := _DECLARED.match(head)):
+            with suppress(LookupError):
+                encoding = codecs.lookup(declared[1]).name
         return tmx_pairs(reading, strict(texts(), name, encoding))
     if is_list:
         return record_pairs(reading, json_list(reading, strict(texts(), name, encoding)))

@@ -25,10 +25,10 @@ def choose_columns(
             raise reading.error(f"--columns {' '.join(reading.columns)} names one column twice.")
     elif len(used) > 1:
         prose = [i for i in used if not is_bookkeeping(values[i], names[i] if names else None)]
-        meanings = [meaning(label) for label in names or [""] * width]
-        named = [i for i in prose if meanings[i]]
+        meanings = {i: meaning(label) for i, label in enumerate(names[:200])}
+        named = [i for i in prose if meanings.get(i)]
         likely = next(group for group in (named, prose, used) if len(group) > 1)[:2]
-        if [meanings[i] for i in likely] == ["tgt", "src"]:
+        if [meanings.get(i) for i in likely] == ["tgt", "src"]:
             likely.reverse()
         if likely != chosen:  # the default would train without complaint, on the wrong thing
             seen = " and ".join(repr(names[i]) if names else examples[i] for i in chosen)

@@ -32,13 +32,14 @@ def record_pairs(reading: Reading, records: Records) -> Iterator[Pair]:
     rest = ((where, _fields(reading, record, where)) for where, record in records)
     if not (top := list(islice(rest, SAMPLE))):
         return
-    keys = list(dict.fromkeys(key for _, record in top for key in record))
+    keys = list(dict.fromkeys(key for _, record in top for key in record))[:SAMPLE]
     first = top[0][0]
-    if len(keys) < 2:
-        raise reading.error(f"a record needs a source and a target field. {_FORMS}", first)
+    lone = len(top) == 1 and len(keys) > 4  # such as a glossary, {"Tea": "Tee", ...}
+    if len(keys) < 2 or (lone and not reading.columns):
+        raise reading.error(f"a record needs one source and one target. {_FORMS}", first)
     sample = [[v if isinstance(v := r.get(key), str) else "" for key in keys] for _, r in top]
-    names = keys
-    if keys[0] == "1" and reading.header is not False and count_labels(sample[0]) > 1:  # a list
+    names = keys  # or the first of several lists, if it is like ["en", "de"]
+    if keys[0] == "1" and reading.header is not False and count_labels(sample[0]) == len(keys):
         names = sample.pop(0)
         reading.note("skipped the header. If it is a pair, pass --no-header.", top.pop(0)[0])
     reading.columns = [column.removeprefix("translation.") for column in reading.columns or ()]

@@ -30,7 +30,7 @@ def is_header(cells: Sequence[str]) -> bool:
 
 def count_labels(cells: Sequence[str]) -> int:
     """How many different column names a row holds. A row with a sentence in it holds none."""
-    texts = [clean(cell) for cell in cells]
+    texts = [clean(cell) for cell in cells[:200]]
     if any(len(text) > 40 or (" " in text and text.endswith((".", "!", "?"))) for text in texts):
         return 0
     return len({meaning(text) for text in texts if text} - {None})
@@ -48,7 +48,7 @@ def meaning(cell: str) -> str | None:
     return " ".join(meanings) if all(meanings) else None
 
 
-@lru_cache(1000)
+@lru_cache(1_000)
 def _language(word: str) -> str:
     """Thousands of words, such as "to" and "Even", are some language, so only major ones count."""
     import langcodes

@@ -94,7 +94,7 @@ def _split_top(reading: Reading, top: list[Row]) -> tuple[list[str], int]:
         reading.note("skipped a title.", Lines().add(*(row.line for row in top[:start])))
     names, where = [clean(cell) for cell in top[start].cells], f"line {top[start].line}"
     if at is not None:
-        text = f"skipped the header ({', '.join(map(repr, names))})."
+        text = f"skipped the header ({', '.join(map(repr, names[:20]))})."
         reading.note(f"{text} If it is a pair, pass --no-header.", where)
         return names, at + 1
     if reading.header is None and count_labels(names):

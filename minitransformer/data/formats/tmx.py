@@ -1,7 +1,7 @@
 """TMX, the format of translation memories: units <tu>, with a variant <tuv> for each language."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -25,24 +25,30 @@ def tmx_pairs(reading: Reading, texts: Iterator[str]) -> Iterator[Pair]:
     if not (top := list(islice(units, SAMPLE))):
         return
     source, target = _choose_languages(reading, top)
-    reading.note(f"translating {source!r} into {target!r}; --columns chooses otherwise.")
+    tags: dict[str, None] = {}  # a set, in order
     for unit in chain(top, units):
+        tags |= dict.fromkeys(unit.texts)
         yield _side(reading, unit, source, target), _side(reading, unit, target, source)
+    for tag in source, target:  # not sooner: in memories that were merged, one may start late
+        if not any(_matches(tag, other) for other in tags):
+            raise reading.error(f"it has no {tag!r}. {_advice(tags)}")
+    reading.note(f"translating {source!r} into {target!r}. {_advice(tags)}")
+
+
+def _advice(tags: Iterable[str]) -> str:
+    return f"Its languages are {', '.join(islice(tags, 50))}; --columns chooses two."
 
 
 def _choose_languages(reading: Reading, top: list[_Unit]) -> list[str]:
     """Regions are ignored, so that en-US and en-GB are both "en", unless one unit has both."""
-    tags = list(dict.fromkeys(tag for unit in top for tag in unit.texts))
+    tags = dict.fromkeys(tag for unit in top for tag in unit.texts)
     split = {base for unit in top for base, n in Counter(map(_base, unit.texts)).items() if n > 1}
     found = list(dict.fromkeys(tag if _base(tag) in split else _base(tag) for tag in tags))
     found.sort(key=lambda tag: (tag != top[0].source, _base(tag) != _base(top[0].source)))
     numbered = {str(number): tag for number, tag in enumerate(found, 1)}
     chosen = [numbered.get(column, _tag(column)) for column in reading.columns or found]
-    unknown = [tag for tag in chosen if not any(_matches(tag, other) for other in tags)]
-    if len(chosen) != 2 or chosen[0] == chosen[1] or unknown:
-        lacks = f"it has no {unknown[0]!r}; " if unknown else ""
-        advice = "Choose two with --columns." if len(tags) > 1 else "A corpus needs two."
-        raise reading.error(f"{lacks}its languages are {', '.join(tags[:50]) or 'none'}. {advice}")
+    if len(chosen) != 2 or chosen[0] == chosen[1]:
+        raise reading.error(f"a corpus needs two languages, no more and no fewer. {_advice(tags)}")
     return chosen
 
 

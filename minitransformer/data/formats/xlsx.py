@@ -16,7 +16,7 @@ from minitransformer.errors import UserError
 __all__ = ["xlsx_pairs"]
 
 _MAX_BYTES = 1_000_000_000  # unpacked
-_MAX_RATIO = 100  # unpacked to packed; sheets of text reach about 10, and zip bombs 1,000
+_MAX_RATIO = 100  # unpacked to packed; sheets of text reach about 20, and zip bombs 1,000
 _MAX_ROWS = 1_048_576  # Excel's own
 
 
@@ -53,7 +53,10 @@ def _sheet_rows(reading: Reading, file: BinaryIO) -> Iterator[Row]:
         rows = islice(sheet.iter_rows(values_only=True), SAMPLE)
         filled = ([str(value) for value in row if value is not None] for row in rows)
         if top := list(islice((cells for cells in filled if len(cells) > 1), TOP)):
-            ranks[title] = any(map(is_header, top[:3])), len(top)
+            named = any(reading.columns and set(reading.columns) <= set(cells) for cells in top)
+            ranks[title] = named, any(map(is_header, top[:3])), len(top)
+    if not sheets:
+        raise reading.error("no sheet can be read. Save it as ordinary .xlsx, not Strict Open XML.")
     if not ranks:
         raise reading.error("no visible sheet has two columns, for sentences and translations.")
     title = max(ranks, key=ranks.__getitem__)
