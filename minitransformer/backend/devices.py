@@ -5,6 +5,7 @@ from functools import partial
 
 from minitransformer.backend import card, cuda_setup, first_use
 from minitransformer.backend.precision import Plan
+from minitransformer.backend.twins import cpu_has_bf16
 from minitransformer.errors import UserError
 
 __all__ = ["every_check", "pick_device", "pick_plan"]
@@ -136,9 +137,7 @@ def _lacks(precision: str, device: str, kernels: str) -> str | None:
     if kernels != "fused":
         return "the fused kernels"
     if device == "cpu":
-        from minitransformer_kernels.cpu.bf16 import is_native
-
-        return None if is_native() else "a GPU or a processor with AVX512-BF16"
+        return None if cpu_has_bf16() else "a GPU or a processor with AVX512-BF16"
     if _capability() < (first := _FIRST_CAPABILITY[precision]):
         ours = cuda_setup.current_card()
         return f"a card of sm_{first} or later, and the {ours.name} is {ours.arch}"
