@@ -83,8 +83,9 @@ def shared_head(n: Layout, h: int) -> Any:
 
 
 @cuda.jit(device=True)
-def length(lengths: MaybeInts, b: int, padded: int) -> int:
-    return max(min(lengths[b], padded), 0) if given(lengths) else padded
+def length(lengths: MaybeInts, b: int, padded: int) -> Any:
+    """Nobody has checked a length that was already on the card, so it is held within bounds."""
+    return min(max(lengths[b], int32(0)), padded) if given(lengths) else padded
 
 
 @cuda.jit(device=True)
