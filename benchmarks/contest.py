@@ -62,12 +62,20 @@ def contest(
     makers: dict[str, Callable[[], Callable[[Any], Any]]],
     warm_up: Sequence[Any],
     items: Sequence[Any],
+    checkouts: dict[str, Path] | None = None,
 ) -> dict[str, Result]:
-    """Time each contender on each item. A maker runs in the child, and returns its function."""
+    """Time each contender on each item. A maker runs in the child, and returns its function.
+
+    A contender that is named in `checkouts` imports this project from that folder.
+    """
     context, pipes = multiprocessing.get_context("spawn"), {}
     for name, make in makers.items():
         pipes[name], theirs = context.Pipe()
+        usual = sys.path
+        if root := (checkouts or {}).get(name):  # a child starts with its parent's path
+            sys.path = [str(root.resolve()), str(root.resolve() / "kernels"), *usual]
         context.Process(target=_serve, args=(theirs, make), daemon=True).start()
+        sys.path = usual
         theirs.close()
         pipes[name].recv()
     results = {name: Result() for name in makers}

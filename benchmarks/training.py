@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import cyclopts
@@ -103,6 +104,7 @@ def main(
     batch_tokens: int = 4096,
     steps: int = 20,
     rivals: str = "eager,compile,floor,plain",
+    against: Path | None = None,
 ) -> None:
     """Time a training step.
 
@@ -118,7 +120,11 @@ def main(
         Timed steps, after three to warm up.
     rivals
         Any of eager, compile, floor and plain.
+    against
+        Another checkout of this project, to time its fused step too.
     """
+    if against and not (against / "minitransformer/__init__.py").is_file():
+        raise SystemExit(f"{against} is not a checkout of this project.")
     config = mt.ModelConfig.preset(preset, vocab_size=8000, dropout=0.1)
     makers = {
         "fused": partial(ours, config, "fused"),
@@ -136,7 +142,9 @@ def main(
     }
     batches = load_batches(train, config.vocab_size, batch_tokens, 3 + steps)
     chosen = {name: makers[name] for name in ["fused", *filter(None, rivals.split(","))]}
-    results = contest(chosen, batches[:3], batches[3:])
+    if against:
+        chosen["other"], names["other"] = makers["fused"], "ours, --against"
+    results = contest(chosen, batches[:3], batches[3:], {"other": against} if against else None)
 
     print(f"Training step: {preset}, {batch_tokens:,} tokens a batch, {steps} steps; {machine()}")
     row = "{:<17}{:>10}{:>17}{:>14}{:>10}{:>11}".format

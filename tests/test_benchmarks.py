@@ -1,5 +1,6 @@
 """The benchmarks still run, at toy sizes. Their timings are not judged here."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -23,6 +24,15 @@ def test_training_contenders_reach_the_same_loss():
     )
     assert float(fused) == pytest.approx(float(plain), abs=0.002)
     assert float(fused) == pytest.approx(float(eager), abs=0.2)  # its dropout masks differ
+
+
+def test_the_step_of_another_checkout_is_timed_with_its_own_code(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "minitransformer", tmp_path / "minitransformer")
+    with open(tmp_path / "minitransformer/optim.py", "a") as file:
+        file.write("Adam.step = lambda self, rate: self.weights.fill(0)\n")
+    flags = "--steps", 1, "--batch-tokens", 256, "--rivals", "", "--against", tmp_path
+    ours, theirs = (row.split()[-1] for row in benchmark("training", *flags).splitlines()[2:])
+    assert theirs == "8.987" != ours  # log(8,000): with no weights, all tokens are alike
 
 
 def test_scale(corpus):
