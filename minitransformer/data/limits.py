@@ -29,10 +29,11 @@ def check_file(file: BinaryIO, name: str, count_lines: bool = True) -> None:
     """Counting is far quicker than parsing and keeps nothing, so it comes first."""
     _check_size(name, file.seek(0, os.SEEK_END), 0)
     file.seek(0)
-    size = count = 0
+    size = lf = cr = 0
     for chunk in read_chunks(file, name):
-        size, count = size + len(chunk), count + (count_lines and chunk.count(b"\n"))
-        _check_size(name, size, count)
+        size, lf = size + len(chunk), lf + chunk.count(b"\n")
+        cr += 0 if lf else chunk.count(b"\r")
+        _check_size(name, size, (lf or cr) if count_lines else 0)
 
 
 def checked_lines(lines: Iterator[str], name: str) -> Iterator[str]:

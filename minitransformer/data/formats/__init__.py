@@ -38,7 +38,7 @@ def file_pairs(reading: Reading, file: BinaryIO, encoding: str | None) -> Iterat
 
     def lines() -> Iterator[str]:
         # Excel's "CSV (Macintosh)" ends rows with CR, and keeps LF for breaks within a cell.
-        is_mac = head.count("\r") > 2 * head.count("\n") + 2
+        is_mac = len(re.findall(r"\r(?![\r\n\t,;])", head)) > 2 * head.count("\n") + 2
         pieces = (text.replace("\r", "\n") for text in texts()) if is_mac else texts()
         return checked_lines(split_lines(pieces, name, encoding), name)
 

@@ -8,7 +8,7 @@ from minitransformer.data.formats.reading import Reading
 __all__ = ["choose_columns", "is_bookkeeping"]
 
 _ID_LABEL = re.compile(r"(?i)(.*[ _])?(id|idx|index|key)|#|nr\.?|unnamed: 0|")
-_KEY = re.compile(r"(?=\S*$).*?(\d|[A-Za-z][_./:]{1,3}[A-Za-z])|\d[\d\s:./+-]*$")
+_KEY = re.compile(r"(?=\S*$).*?(\d|[A-Za-z][_./:]{1,3}[A-Za-z])|\d+[:./-]\d[\d\s:./+-]*$")
 
 
 def choose_columns(
@@ -53,9 +53,10 @@ def is_bookkeeping(values: list[str], label: str | None = None) -> bool:
     keys = sum(bool(_KEY.match(value.strip())) for value in values)
     worded = any(len(value.split()) > 1 for value in values)
     kinds = set(values)
-    tags = len(kinds) == 1 or (len(kinds) ** 2 < len(values) and "".join(kinds).isascii())
+    few = not worded and len(kinds) ** 2 < len(values) and "".join(kinds).isascii()
+    tags = len(values) >= 5 and (few or len(kinds) == 1)
     is_id = label is not None and bool(_ID_LABEL.fullmatch(label))  # "id" is also Indonesian
-    return keys > 0.9 * len(values) or (not worded and (is_id or (tags and len(values) >= 5)))
+    return keys > 0.9 * len(values) or tags or (is_id and not worded)
 
 
 def _find_column(reading: Reading, column: str, names: list[str], width: int) -> int:

@@ -15,7 +15,10 @@ __all__ = ["Records", "json_lines", "record_pairs"]
 Records = Iterator[tuple[str, object]]  # each with its place, such as "line 3"
 # Numbers stay as they were written, and a raw tab inside a string is let through.
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
-_FORMS = 'Expected records like {"en": "Hi.", "de": "Hallo."}, one on each line or all in one list.'
+_FORMS = (
+    'Expected records like {"en": "Hi.", "de": "Hallo."}, one on each line or all in one list, '
+    'as pandas writes with orient="records".'
+)
 
 
 def json_lines(reading: Reading, lines: Iterator[str]) -> Records:
@@ -34,7 +37,9 @@ def record_pairs(reading: Reading, records: Records) -> Iterator[Pair]:
         return
     keys = list(dict.fromkeys(key for _, record in top for key in record))[:SAMPLE]
     first = top[0][0]
-    lone = len(top) == 1 and len(keys) > 4  # such as a glossary, {"Tea": "Tee", ...}
+    nested = any(isinstance(value, list | dict) for value in [*top[0][1].values()][2:])
+    lone = len(top) == 1 and (nested or len(keys) > 4)  # a whole table, or {"Tea": "Tee", ...}
+    lone |= len(top) == 2 < len(keys) and (first, keys[0]) == ("item 1", "1")  # [sources, targets]
     if len(keys) < 2 or (lone and not reading.columns):
         raise reading.error(f"a record needs one source and one target. {_FORMS}", first)
     sample = [[v if isinstance(v := r.get(key), str) else "" for key in keys] for _, r in top]
@@ -67,5 +72,6 @@ def _text(reading: Reading, record: dict[str, object], key: str, where: str) -> 
     if value is None or value != value:  # pandas writes a missing value as NaN
         return ""
     if not isinstance(value, str):
-        raise reading.error(f"field {key!r} is not text. Choose two others with --columns.", where)
+        problem = f"field {key!r} is not text. Choose two others with --columns."
+        raise reading.error(f"{problem} {_FORMS}", where)
     return value

@@ -109,12 +109,19 @@ def _find_header(reading: Reading, top: list[Row]) -> int | None:
             return i
     # A title may hold a comma, or be "Exported, 3 May". But below several pairs it is too late.
     full = [i for i, row in enumerate(top) if sum(not is_blank(cell) for cell in row.cells) > 1]
-    for i in full[:3]:
+    found = None
+    for i in full[:3]:  # the last one, since "Source language, English" may stand above it
         cells = top[i].cells
         others = (zip(cells, row.cells, strict=False) for row in top if row.cells != cells)
+        # "owl, Eule, en, de" has language tags, as its neighbours have.
         tagged = any(count_labels([a for a, b in other if a == b]) > 1 for other in others)
         worded = any(map(str.isalpha, "".join(cells)))
-        if is_header(cells) and (worded or i == full[0]) and not tagged:  # "owl, Eule, en, de"
-            return i
+        above = [cell for row in top[:i] for cell in row.cells] if found is None else []
+        listed = all(cell.islower() and cell.isalpha() for cell in cells + above)  # "as, als"
+        repeated = found is not None and cells == top[found].cells
+        if is_header(cells) and (i == full[0] or (worded and not listed)) and not tagged:
+            found = found if repeated else i
+    if found is not None:
+        return found
     wide = (i for i in full if len(top[i].cells) >= usual_width(len(row.cells) for row in top))
     return next(wide, full[0]) if full and (reading.header or wanted) else None

@@ -1,5 +1,6 @@
 """TMX, the format of translation memories: units <tu>, with a variant <tuv> for each language."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -12,6 +13,7 @@ __all__ = ["tmx_pairs"]
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 _CODES = {"bpt", "ept", "it", "ph", "ut"}  # these hold the original document's formatting
+_SPACING = re.compile(r"(?i)\b(lb|br|line|par|tab|nbsp|mq:ch)\b")  # codes that part two words
 
 
 class _Unit(NamedTuple):
@@ -124,8 +126,8 @@ def _variants(unit: Any) -> dict[str, str]:
 def _text(element: Any) -> str:
     """The words of a segment, with highlighted ones <hi>, but without its formatting codes."""
     if _name(element) in _CODES:
-        breaks = element.get("type") == "lb" or (element.text or "").lower().startswith("<br")
-        return " " * breaks
+        code = f"{element.get('type')} {element.text}"
+        return " " if _name(element) not in ("bpt", "ept") and _SPACING.search(code) else ""
     return (element.text or "") + "".join(_text(child) + (child.tail or "") for child in element)
 
 

@@ -54,7 +54,7 @@ def _sheet_rows(reading: Reading, file: BinaryIO) -> Iterator[Row]:
         filled = ([str(value) for value in row if value is not None] for row in rows)
         if top := list(islice((cells for cells in filled if len(cells) > 1), TOP)):
             named = any(reading.columns and set(reading.columns) <= set(cells) for cells in top)
-            ranks[title] = named, any(map(is_header, top[:3])), len(top)
+            ranks[title] = named, len(top) == TOP, any(map(is_header, top[:3])), len(top)
     if not sheets:
         raise reading.error("no sheet can be read. Save it as ordinary .xlsx, not Strict Open XML.")
     if not ranks:
