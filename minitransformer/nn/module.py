@@ -43,8 +43,9 @@ class Module:
 
     def named_parameters(self) -> dict[str, Tensor]:
         """Every parameter, by a path such as "encoder.0.feed_forward.widen.bias"."""
-        _warn_of_copied_dropout(self)
-        return {name: tensor for name, tensor in self._tensors().items() if tensor.requires_grad}
+        found = dict(_walk(self, (), set()))
+        _warn_of_copied_dropout(found)
+        return {name: x for name, x in found.items() if _trains(x)}
 
     def parameters(self) -> list[Tensor]:
         return list(self.named_parameters().values())
@@ -91,6 +92,9 @@ class Module:
         return {name: x for name, x in found if isinstance(x, Tensor) and x._node is None}
 
 
+_HOLDERS = Tensor, Module, dict, list, tuple
+
+
 def _walk(value: Any, path: tuple[str, ...], seen: set[int]) -> Iterator[tuple[str, Any]]:
     """Every tensor and module within `value`, with its path."""
     if id(value) in seen:  # a tied weight is listed once, under its first name
@@ -98,20 +102,21 @@ def _walk(value: Any, path: tuple[str, ...], seen: set[int]) -> Iterator[tuple[s
     seen.add(id(value))
     if isinstance(value, Tensor | Module):
         yield ".".join(path), value
-    if isinstance(value, Module | dict | list | tuple):
+    if not isinstance(value, Tensor):
         children = vars(value) if isinstance(value, Module) else value
         for key, child in children.items() if isinstance(children, dict) else enumerate(children):
-            yield from _walk(child, (*path, str(key)), seen)
+            if isinstance(child, _HOLDERS):
+                yield from _walk(child, (*path, str(key)), seen)
 
 
 def _trains(value: Any) -> bool:
     return isinstance(value, Tensor) and value.requires_grad and value._node is None
 
 
-def _warn_of_copied_dropout(model: Module) -> None:
+def _warn_of_copied_dropout(parts: dict[str, Any]) -> None:
     """A mask depends on its layer's `site`, which `deepcopy` repeats."""
     first: dict[int, str] = {}
-    for name, layer in _walk(model, (), set()):
+    for name, layer in parts.items():
         drops = (
             isinstance(layer, Module) and hasattr(layer, "site") and getattr(layer, "rate", None)
         )
