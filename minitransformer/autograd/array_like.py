@@ -13,6 +13,7 @@ __all__ = ["ArrayLike"]
 
 
 class ArrayLike:
+    _data: Array
     data: Array
     requires_grad: bool
 
@@ -22,15 +23,15 @@ class ArrayLike:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.data.shape
+        return self._data.shape
 
     @property
     def ndim(self) -> int:
-        return self.data.ndim
+        return self._data.ndim
 
     @property
     def dtype(self) -> np.dtype:
-        return self.data.dtype
+        return self._data.dtype
 
     def item(self) -> float:
         return self.data.item()

@@ -20,17 +20,18 @@ __all__ = ["Storage", "real_array"]
 
 def real_array(data: Any) -> Array:
     """`data` as an array of real numbers, without a copy if it is one."""
+    if type(data) is np.ndarray and data.dtype.kind == "f":  # as nearly always
+        return data
     if isinstance(data, ArrayLike):
         raise TypeError("Expected an array, got a Tensor. Its array is in `.data`.")
     is_plain = backend.is_array(data) and not isinstance(data, np.matrix)  # whose * means @
     array = data if is_plain else np.asarray(data)
-    if array.dtype.kind != "f" and backend.plain_dtype(array.dtype).kind not in "fiub":
+    if backend.plain_dtype(array.dtype).kind not in "fiub":
         raise TypeError(f"A Tensor holds real numbers, not {type(data).__name__} of this kind.")
     return array
 
 
 class Storage(ArrayLike):
-    _data: Array
     _node: Node | None
     _is_parameter: bool  # made with requires_grad, though it may be frozen now
     _was_rebound = False

@@ -54,12 +54,13 @@ def run_forward(
     plain: type, inputs: Sequence[Any], options: dict[str, Any]
 ) -> tuple[Any, Any, list[Any]]:
     """The op's result, the op with what it saved, and where each input's gradient should go."""
-    sources = [(x._node or x) if _wants_grad(x) else None for x in inputs]
-    needs_grad = recording.get() and any(source is not None for source in sources)
-    if needs_grad:  # the caller may reuse a plain array before `backward`
+    needs_grad, sources = recording.get() and any(map(_wants_grad, inputs)), []
+    if needs_grad:
+        sources = [(x._node or x) if _wants_grad(x) else None for x in inputs]
+        # The caller may reuse a plain array before `backward`.
         inputs = [x if isinstance(x, Tensor) else copied(x) for x in inputs]
         options = {name: copied_indices(value) for name, value in options.items()}
-    arrays = [x.data if isinstance(x, Tensor) else x for x in inputs]
+    arrays = [x._data if isinstance(x, Tensor) else x for x in inputs]
     op = backend.choose(plain, *arrays, **options)()  # a fresh object, to hold this use's values
     op.needs_grad = needs_grad
     return op.forward(*arrays, **options), op, sources
@@ -91,7 +92,7 @@ class Tensor(Storage):
 
     def __init__(self, data: Any, requires_grad: bool = False) -> None:
         self._data = real_array(data)
-        if requires_grad and self.data.dtype.kind != "f":
+        if requires_grad and self._data.dtype.kind != "f":
             raise TypeError(f"Only floats have gradients, not {self.data.dtype}: write 1.0 for 1.")
         self.requires_grad = self._is_parameter = bool(requires_grad)
         self.grad: Array | None = None
