@@ -64,7 +64,7 @@ class _Search:
         self.alive = [_Alive(0.0, (), row)]
         self.finished: list[Hypothesis] = []
 
-    def advance(self, tokens: list[list[int]], log_ps: list[list[float]], first_row: int) -> None:
+    def advance(self, tokens: list[Any], log_ps: list[Any], first_row: int) -> None:
         """Extend each live prefix by its row's likeliest tokens, and keep the best `beam`."""
         old, self.alive = self.alive, []
         rows = [_extensions(p.log_p, i, tokens[i], log_ps[i]) for i, p in enumerate(old, first_row)]
@@ -83,7 +83,7 @@ class _Search:
 
 
 def _extensions(
-    log_p: float, row: int, tokens: list[int], log_ps: list[float]
+    log_p: float, row: int, tokens: Sequence[int], log_ps: Sequence[float]
 ) -> Iterator[tuple[float, int, int]]:
     """The cost, -log P, of a prefix with each token that it allows: the best sorts first."""
     for token, more in zip(tokens, log_ps, strict=True):
@@ -121,7 +121,7 @@ def likeliest(logits: Array, *, k: int) -> tuple[Array, Array]:
     cost = xp.where(xp.isnan(log_p), xp.inf, -log_p)  # (N, V)
     kth = xp.partition(cost, k - 1, axis=1)[:, k - 1 : k]
     better, tied = cost < kth, cost == kth
-    chosen = better | (tied & (tied.cumsum(1) <= k - better.sum(1, keepdims=True)))
+    chosen = better | (tied & (tied.cumsum(1, np.int32) <= k - better.sum(1, keepdims=True)))
     tokens = xp.nonzero(chosen)[1].reshape(-1, k)
     order = xp.argsort(xp.take_along_axis(cost, tokens, 1), axis=1, kind="stable")
     tokens = xp.take_along_axis(tokens, order, 1)
@@ -138,7 +138,7 @@ def likeliest_projected(
     return backend.choose(likeliest, logits, k=k)(logits, k=k)
 
 
-def _choices(scores: Array | Projected, beam: int) -> tuple[list[list[int]], list[list[float]]]:
+def _choices(scores: Array | Projected, beam: int) -> tuple[list[Any], list[Any]]:
     """Only these few numbers leave the device."""
     with np.errstate(invalid="ignore"):  # a row that allows nothing gives NaN, and is dropped
         if isinstance(scores, Projected):
@@ -148,5 +148,6 @@ def _choices(scores: Array | Projected, beam: int) -> tuple[list[list[int]], lis
         else:
             k = min(beam, scores.shape[1])
             found = backend.choose(likeliest, scores, k=k)(scores, k=k)
-    tokens, log_ps = (backend.to_host(array).tolist() for array in found)
-    return tokens, log_ps
+    tokens, log_ps = map(backend.to_host, found)
+    # Unlike a list, a row's `data` makes a Python number only of the entries that are read.
+    return [row.data for row in tokens], [row.data for row in log_ps.astype(float)]
