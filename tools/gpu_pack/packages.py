@@ -21,6 +21,7 @@ PRESENT: dict[str, str | None] = {
     "filelock": None,
     "huggingface-hub": "1.33.0",
     "hypothesis": None,
+    "lxml": None,  # sacrebleu needs it too
     "matplotlib": None,
     "ml-dtypes": None,
     "numba": None,
@@ -43,7 +44,14 @@ PACKED: dict[str, str | None] = {
     "docstring-parser": None,  # for cyclopts
     "rich-rst": None,  # for cyclopts
     "greenlet": None,
+    "ijson": None,
+    "langcodes": None,
+    "language-data": None,
+    "marisa-trie": None,  # for language-data
+    "openpyxl": None,
+    "et-xmlfile": None,  # for openpyxl
     "platformdirs": None,
+    "sentencex": None,
     # These must agree with one another, so the machine's own versions are not relied on. It must
     # have some numba-cuda, though: Python runs its start-up hook only from site-packages.
     "numba-cuda": "0.30.4",
