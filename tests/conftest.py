@@ -33,3 +33,17 @@ def run(corpus, tmp_path_factory):
     changes = {"d_model": 32, "vocab_size": 1000, "max_steps": 240, "valid_every": 80, "lr": 0.01}
     mt.train(out=out, train=corpus, quiet=True, **MICRO | changes)
     return out
+
+
+@pytest.fixture
+def set_hub_offline(monkeypatch):
+    """Switch Hugging Face's client offline or online, for this test."""
+    # Before version 1 the client reads the flag only when it opens a session.
+    reopen = getattr(pytest.importorskip("huggingface_hub.utils"), "reset_sessions", lambda: None)
+
+    def switch(offline):
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", offline)
+        reopen()
+
+    yield switch
+    reopen()

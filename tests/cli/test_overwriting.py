@@ -146,13 +146,15 @@ def test_a_model_that_copies_its_input_may_be_run_twice(shell, monkeypatch):
     assert Path("G").read_text() == Path("F").read_text()
 
 
-def test_a_published_model_is_guarded_in_the_hubs_cache(shell, tmp_path, monkeypatch):
+def test_a_published_model_is_guarded_in_the_hubs_cache(
+    shell, tmp_path, monkeypatch, set_hub_offline
+):
     repository = tmp_path / "hub/models--owner--t5"
     shutil.copytree("t5", repository / "snapshots/abc")
     (repository / "refs").mkdir()
     (repository / "refs/main").write_text("abc")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    set_hub_offline(True)
     status, text, changed = shell(
         f"translate owner/t5 -i F >> {repository}/snapshots/abc/config.json"
     )

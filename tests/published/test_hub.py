@@ -47,7 +47,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def hub(tmp_path, monkeypatch):
+def hub(tmp_path, monkeypatch, set_hub_offline):
     """Its OLD commit is a GPT-2 that ends at token 5, and its NEW one a LLaMA."""
     server = HTTPServer(("127.0.0.1", 0), Handler)
     server.folder, server.main, server.mirror, server.asked = tmp_path, OLD, False, []
@@ -60,12 +60,12 @@ def hub(tmp_path, monkeypatch):
         "HUGGINGFACE_CO_URL_TEMPLATE": address + "/{repo_id}/resolve/{revision}/{filename}",
         "HF_HUB_CACHE": str(tmp_path / "cache"),
         "HF_ASSETS_CACHE": str(tmp_path / "assets"),
-        "HF_HUB_OFFLINE": False,
         "HF_HUB_DISABLE_TELEMETRY": True,
         "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
     }.items():
         monkeypatch.setattr(constants, name, value)
         monkeypatch.setattr(downloads, name, value, raising=False)  # older versions keep copies
+    set_hub_offline(False)
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     yield server
     server.shutdown()
@@ -107,12 +107,12 @@ def test_a_cache_that_cannot_be_made(hub, monkeypatch, capsys):
     assert capsys.readouterr().err.count("HF_HOME moves it") == 1
 
 
-def test_offline_the_files_that_were_never_fetched_are_named(hub, monkeypatch, capsys):
+def test_offline_the_files_that_were_never_fetched_are_named(hub, set_hub_offline, capsys):
     for file in ("config.json", "tokenizer.json", "model.safetensors"):
         client.hf_hub_download(NAME, file)
-    with monkeypatch.context() as patch:
-        patch.setattr(constants, "HF_HUB_OFFLINE", True)
-        assert mt.TextGenerator.load(NAME).tokenizer.stops == [1]
+    set_hub_offline(True)
+    assert mt.TextGenerator.load(NAME).tokenizer.stops == [1]
+    set_hub_offline(False)
     assert "generation_config.json of someone/tiny" in capsys.readouterr().err
     assert mt.TextGenerator.load(NAME).tokenizer.stops == [5]
 
