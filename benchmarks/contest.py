@@ -48,13 +48,25 @@ def machine() -> str:
     return f"{names[0] if names else platform.processor()}, {usable_cores()} cores"
 
 
+def _wait_until_idle() -> None:
+    """BLAS and OpenMP threads spin after their work, and would slow down the next contender."""
+    for _ in range(100):
+        used = time.process_time()
+        time.sleep(0.05)
+        if time.process_time() - used < 0.002:
+            return
+    raise RuntimeError("A contender's threads never rest, so the others cannot be timed fairly.")
+
+
 def _serve(pipe: Any, make: Callable[[], Callable[[Any], Any]]) -> None:
     work = make()
     pipe.send(None)
     while (item := pipe.recv()) is not None:
         start = time.perf_counter()
         output = work(item)
-        pipe.send((time.perf_counter() - start, output))
+        seconds = time.perf_counter() - start
+        _wait_until_idle()
+        pipe.send((seconds, output))
     pipe.send(peak_memory())
 
 
@@ -81,7 +93,6 @@ def contest(
     results = {name: Result() for name in makers}
     for turn, item in enumerate([*warm_up, *items]):
         for name, pipe in pipes.items():
-            time.sleep(0.05)  # until the last one's threads stop spinning
             pipe.send(item)
             seconds, output = pipe.recv()
             if turn >= len(warm_up):

@@ -3,6 +3,8 @@
 import shutil
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +35,25 @@ def test_the_step_of_another_checkout_is_timed_with_its_own_code(tmp_path):
     flags = "--steps", 1, "--batch-tokens", 256, "--rivals", "", "--against", tmp_path
     ours, theirs = (row.split()[-1] for row in benchmark("training", *flags).splitlines()[2:])
     assert theirs == "8.987" != ours  # log(8,000): with no weights, all tokens are alike
+
+
+def test_a_turn_ends_only_when_the_contender_has_stopped_spinning():
+    from benchmarks.contest import _serve
+
+    def spin():
+        end = time.thread_time() + 0.3
+        while time.thread_time() < end:
+            pass
+
+    class Pipe:
+        recv = iter(["item", None]).__next__
+
+        def send(self, message):
+            spinning.append(thread.is_alive())
+
+    thread, spinning = threading.Thread(target=spin), []
+    _serve(Pipe(), lambda: lambda item: thread.start())
+    assert spinning == [False] * 3  # ready, the turn's result, and peak memory
 
 
 def test_scale(corpus):
