@@ -107,11 +107,12 @@ class Adam:
             settings = np.array([rate, *self.betas, self.eps, *debias], weights.dtype)
             arrays = weights, grads, m, v, backend.array_module(weights).asarray(settings)
             backend.choose(adam_update, *arrays)(*arrays)
-        for p in self.parameters:
-            if _trains(p):
-                updates.note(p.data, "Adam.step")
-            else:
-                self._missed[p] += 1
+        frozen = {p for p in self.parameters if not _trains(p)}
+        for p in frozen:
+            self._missed[p] += 1
+        moved = [p.data for p in self.parameters if p not in frozen] if frozen else [self.weights]
+        for array in moved:
+            updates.note(array, "Adam.step")
 
     def _trained_parts(self) -> Iterator[tuple[slice, int]]:
         """Stretches of the flat arrays, and their steps so far: one, if nothing is frozen."""

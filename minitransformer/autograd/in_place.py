@@ -5,6 +5,7 @@ among its arguments are copied. Tensors are too large for that, so their in-plac
 counted, and `backward` refuses a graph that saved one before it was updated.
 """
 
+import operator
 import weakref
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
@@ -14,6 +15,8 @@ from minitransformer.autograd.modes import dropout_draw
 from minitransformer.backend import Array, array_module, device_of, is_array
 
 __all__ = ["copied", "copied_indices", "step_lengths", "updates"]
+
+_SCALARS = {type(None), bool, int, float}
 
 # A GPU step's source lengths. Every layer reads them, and each copy would cost a launch.
 step_lengths: ContextVar[Array | None] = ContextVar("step_lengths", default=None)
@@ -25,13 +28,16 @@ def copied(value: Any) -> Any:
 
 def copied_indices(value: Any) -> Any:
     """A setting with its own copy of each array of integers or booleans, also inside a tuple."""
-    if isinstance(value, tuple) and hasattr(value, "_make"):  # a NamedTuple, such as a Mask
-        return value._make(map(copied_indices, value))
-    if type(value) is tuple:
-        return tuple(map(copied_indices, value))
-    is_index = is_array(value) and value.dtype.kind in "iub"
-    is_ours = value is dropout_draw.get() or value is step_lengths.get()
-    return value.copy() if is_index and not is_ours else value
+    if type(value) in _SCALARS:
+        return value
+    if type(value) is tuple or (isinstance(value, tuple) and hasattr(value, "_make")):
+        items = [x if type(x) in _SCALARS else copied_indices(x) for x in value]
+        if all(map(operator.is_, items, value)):
+            return value
+        return getattr(value, "_make", tuple)(items)  # a NamedTuple, such as a Mask, stays one
+    if value is dropout_draw.get() or value is step_lengths.get():  # ours, so they are safe
+        return value
+    return value.copy() if is_array(value) and value.dtype.kind in "iub" else value
 
 
 class _Update(NamedTuple):

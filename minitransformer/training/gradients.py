@@ -45,6 +45,7 @@ class Gradients:
         self.model, self.optimizer, self.workers = model, optimizer, workers
         self.smoothing, self.seed, self.plan, self.ranks = smoothing, seed, plan, ranks
         self._buffers = [optimizer.grads]
+        self._views = [optimizer.views(optimizer.grads)]  # of each buffer, by parameter
         self.card = None
         if backend.device_of(optimizer.grads) == "cuda":
             from minitransformer.training.card_gradients import CardGradients
@@ -87,15 +88,16 @@ class Gradients:
         shares = self._share_out(batches, chosen) or [[]]
         while len(self._buffers) < len(shares):
             self._buffers.append(np.empty_like(self.optimizer.grads))
+            self._views.append(self.optimizer.views(self._buffers[-1]))
 
         def work(worker: int) -> float:
             self._buffers[worker].fill(0)
-            grads, total = self.optimizer.views(self._buffers[worker]), 0.0
+            total = 0.0
             for first_sentence, batch in shares[worker]:
                 with dropout_on(step, self.seed, first_sentence=first_sentence):
                     # Divide by the whole step's tokens: a mean of means would favour small batches.
                     loss = self.model.loss(batch, self.smoothing) / tokens
-                accumulate_gradients(loss, grads)
+                accumulate_gradients(loss, self._views[worker])
                 total += loss.item()
             return total
 

@@ -141,6 +141,23 @@ def test_updates_that_do_no_harm_are_allowed():
     assert [p.grad[0] for p in adam.parameters] == [8, 1, 0, 6]
 
 
+@pytest.mark.parametrize("freeze", [False, True])
+def test_adam_counts_only_the_weights_that_it_moved_even_once_it_is_gone(freeze):
+    first, second, x = weight(3), weight(3), weight(3)
+    adam = mt.optim.Adam([first, second])
+    second.requires_grad = not freeze
+    uses_first, uses_second = (first * x).sum(), (second * x).sum()
+    adam.step(0.1)
+    del adam
+    gc.collect()
+    for stale in [uses_first] if freeze else [uses_first, uses_second]:
+        with pytest.raises(RuntimeError, match=r"Adam\.step"):
+            stale.backward()
+    if freeze:
+        uses_second.backward()
+        np.testing.assert_array_equal(x.grad, second.data)
+
+
 def test_the_record_of_updates_keeps_no_array_alive():
     gc.collect()
     before = len(updates._latest)

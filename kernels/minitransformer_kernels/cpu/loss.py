@@ -43,7 +43,8 @@ class LinearCrossEntropy(Accumulating):
     ) -> np.ndarray:
         self.shape, self.real = x.shape, np.flatnonzero(targets != ignore)
         x, targets = rows(x)[self.real], dense(targets, np.int32).reshape(-1)[self.real]
-        self.dx, self.dtable = np.empty_like(x), np.zeros(table.shape, np.float32)
+        self.dx = np.empty_like(x)
+        self.dtable = (np.empty if len(x) else np.zeros)(table.shape, np.float32)
         pieces = -(-len(x) // max(_PIECE // len(table), 256))
         height = -(-len(x) // max(pieces, 1))
         buffer, loss = np.empty((height, len(table)), np.float32), 0.0
@@ -53,7 +54,10 @@ class LinearCrossEntropy(Accumulating):
             loss += _score(logits, targets[part], np.float32(smoothing))  # now they are dlogits
             if self.needs_grad:
                 self.matmul(logits, table, out=self.dx[part])
-                self.dtable += self.matmul(logits.T, x[part])
+                if i == 0:  # often the only piece, so spare it a pass over the table
+                    self.matmul(logits.T, x[part], out=self.dtable)
+                else:
+                    self.dtable += self.matmul(logits.T, x[part])
         return np.asarray(loss, np.float32)
 
     def backward(self, dloss: np.ndarray) -> tuple[np.ndarray | None, ...]:

@@ -22,7 +22,8 @@ class LayerNorm:
         return y.reshape(x.shape)
 
     def backward(self, dy: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        dx, dgain, dbias = np.empty_like(self.x), np.zeros_like(self.gain), np.zeros_like(self.gain)
+        dx, D = np.empty_like(self.x), len(self.gain)
+        dgain, dbias = np.zeros(D, np.float32), np.zeros(D, np.float32)
         _backward(rows(dy), self.x, self.gain, self.stats, dx, dgain, dbias)
         return dx.reshape(dy.shape), dgain, dbias
 
