@@ -55,10 +55,12 @@ def run_forward(
 ) -> tuple[Any, Any, list[Any]]:
     """The op's result, the op with what it saved, and where each input's gradient should go."""
     needs_grad, sources = recording.get() and any(map(_wants_grad, inputs)), []
-    if needs_grad:  # the caller may reuse a plain array before `backward`, so copy it
+    if needs_grad:
         sources = [(x._node or x) if _wants_grad(x) else None for x in inputs]
-        options = options and {name: copied_indices(value) for name, value in options.items()}
-    arrays = [x._data if isinstance(x, Tensor) else copied(x) if needs_grad else x for x in inputs]
+        # The caller may reuse a plain array before `backward`.
+        inputs = [x if isinstance(x, Tensor) else copied(x) for x in inputs]
+        options = {name: copied_indices(value) for name, value in options.items()}
+    arrays = [x._data if isinstance(x, Tensor) else x for x in inputs]
     op = backend.choose(plain, *arrays, **options)()  # a fresh object, to hold this use's values
     op.needs_grad = needs_grad
     return op.forward(*arrays, **options), op, sources
