@@ -9,7 +9,7 @@ import numpy as np
 
 import minitransformer as mt
 from benchmarks.contest import machine
-from minitransformer.backend.threads import workers
+from minitransformer.hardware.threads import workers
 
 _HEADS, _SIZE = 4, 64
 

@@ -8,8 +8,8 @@ from sacremoses import MosesPunctNormalizer, MosesTokenizer
 
 import minitransformer as mt
 from minitransformer.data.corpus import read_corpus
-from minitransformer.scoring import score
-from minitransformer.training.metrics import Metrics
+from minitransformer.runs.metrics import Metrics
+from minitransformer.scoring.bleu_chrf import score
 
 
 def as_published(sentences: list[str]) -> list[str]:

@@ -16,7 +16,7 @@ from typing import Any
 
 import psutil
 
-from minitransformer.backend.threads import usable_cores
+from minitransformer.hardware.threads import usable_cores
 
 
 @dataclass

@@ -13,9 +13,9 @@ import cyclopts
 
 import minitransformer as mt
 from benchmarks.contest import contest, machine
-from minitransformer.backend.threads import usable_cores
 from minitransformer.data.corpus import read_corpus
-from minitransformer.scoring import bleu
+from minitransformer.hardware.threads import usable_cores
+from minitransformer.scoring.bleu_chrf import bleu
 
 _Translate = Callable[[list[str]], list[str]]
 

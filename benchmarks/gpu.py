@@ -22,8 +22,8 @@ from benchmarks import gpu_trials as trials
 from benchmarks.gpu_jobs import Job, Trial
 from benchmarks.gpu_report import Report
 from benchmarks.gpu_suites import ROOT, Queue, gpu_suites, sanitizer_suites
-from minitransformer.backend import cuda_setup
 from minitransformer.files import cache_folder
+from minitransformer.hardware import cuda_setup
 
 _DONE_BY = 465  # seconds from the start
 _PATIENCE = 180  # seconds for one trial to get ready, or for its turn; a hang must not cost all

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.gpu_jobs import kill
-from minitransformer.backend.threads import usable_cores
+from minitransformer.hardware.threads import usable_cores
 
 ROOT = Path(__file__).parent.parent
 PYTEST = [sys.executable, "-m", "pytest", "-p", "benchmarks.gpu_pytest", "-q", "--tb=long"]

@@ -16,14 +16,14 @@ import numpy as np
 
 import minitransformer as mt
 from benchmarks.gpu_jobs import Figure, Trial
-from minitransformer.backend import first_use, twins
-from minitransformer.backend.devices import pick_device, pick_plan
 from minitransformer.backend.precision import Plan
-from minitransformer.backend.threads import Workers
 from minitransformer.config import Config
 from minitransformer.data.corpus import read_corpus
+from minitransformer.hardware import first_use
+from minitransformer.hardware.devices import pick_device, pick_plan
+from minitransformer.hardware.threads import Workers
+from minitransformer.runs.metrics import Metrics
 from minitransformer.training.gradients import Gradients
-from minitransformer.training.metrics import Metrics
 
 PRESETS = {"tiny": 16, "base": 28}  # and the longest sentence in a batch of each
 LENGTHS = (16, 32, 512, 1024, 2048, 4096)
@@ -35,7 +35,7 @@ _TOY = {"layers": 1, "d_model": 32, "d_ff": 8, "heads": 1, "vocab_size": 40, "ma
 
 def _plan(head: int, dry: bool, say: Callable[[str], None] = print) -> Plan:
     if dry:  # no kernel is run, so no check could pass
-        first_use.kernel_problem = twins.kernel_problem = lambda *_, **__: None
+        first_use.kernel_problem = lambda *_, **__: None
     device, kernels = pick_device("cuda", "fused", say)
     return pick_plan(device, kernels, "auto", True, head, say)
 

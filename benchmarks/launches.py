@@ -19,13 +19,13 @@ import numpy as np
 
 import minitransformer as mt
 from benchmarks.contest import machine
-from minitransformer.backend.devices import pick_device, pick_plan
 from minitransformer.backend.precision import Plan
-from minitransformer.backend.threads import Workers
 from minitransformer.config import Config
 from minitransformer.data.tokenizer import Specials
-from minitransformer.tasks.card_search import CardSearch
-from minitransformer.tasks.next_token import NextToken
+from minitransformer.decoding.gpu_search import CardSearch
+from minitransformer.decoding.next_token import NextToken
+from minitransformer.hardware.devices import pick_device, pick_plan
+from minitransformer.hardware.threads import Workers
 from minitransformer.training.gradients import Gradients
 
 MOST_LAUNCHES, MOST_SECONDS = 400, 1e-3

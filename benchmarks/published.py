@@ -11,10 +11,10 @@ import numpy as np
 
 import minitransformer as mt
 from benchmarks.contest import contest, machine
-from minitransformer import scoring
-from minitransformer.backend.threads import usable_cores
 from minitransformer.data.batching import pad
 from minitransformer.data.text import read_lines
+from minitransformer.hardware.threads import usable_cores
+from minitransformer.scoring import bleu_chrf
 
 _MODELS = {
     "openai-community/gpt2": "AutoModelForCausalLM",
@@ -144,7 +144,7 @@ def bleu(*, test: tuple[Path, Path], lines: int = 500) -> None:
     name = "google-t5/t5-small"
     sources, references = (list(read_lines(path))[:lines] for path in test)
     ours = mt.Translator.load(name, device="cpu").translate(sources)
-    print(f"ours          BLEU {scoring.bleu(ours, references):.2f}", flush=True)
+    print(f"ours          BLEU {bleu_chrf.bleu(ours, references):.2f}", flush=True)
     model, tokenizer = rival(name)
     search = dict(model.config.task_specific_params["translation_en_to_de"])
     prefix, theirs = search.pop("prefix"), {}
@@ -155,7 +155,9 @@ def bleu(*, test: tuple[Path, Path], lines: int = 500) -> None:
         theirs |= dict(zip(rows, texts, strict=True))
     texts = [theirs[i] for i in range(len(sources))]
     same = np.mean([a == b for a, b in zip(ours, texts, strict=True)])
-    print(f"transformers  BLEU {scoring.bleu(texts, references):.2f}; {same:.0%} of lines are ours")
+    print(
+        f"transformers  BLEU {bleu_chrf.bleu(texts, references):.2f}; {same:.0%} of lines are ours"
+    )
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import minitransformer as mt
 from benchmarks.contest import contest, machine
 from minitransformer.data.corpus import read_corpus
 from minitransformer.data.datasets import fetch
-from minitransformer.training.metrics import Metrics
+from minitransformer.runs.metrics import Metrics
 
 
 def prepare(files: tuple[Path, Path], out: Path) -> Callable[[object], None]:

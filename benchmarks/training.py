@@ -13,10 +13,10 @@ import numpy as np
 
 import minitransformer as mt
 from benchmarks.contest import contest, machine
-from minitransformer.backend.threads import usable_cores, workers
 from minitransformer.config import Preset
 from minitransformer.data.batching import Pairs, Steps
 from minitransformer.data.corpus import read_corpus
+from minitransformer.hardware.threads import usable_cores, workers
 from minitransformer.training.gradients import Gradients
 
 _RATE, _SMOOTHING = 1e-4, 0.1

@@ -11,7 +11,7 @@ import numpy as np
 
 import minitransformer as mt
 from benchmarks.contest import contest, machine
-from minitransformer.training.metrics import Metrics
+from minitransformer.runs.metrics import Metrics
 
 _RECIPES = Path(__file__).parent.parent / "recipes"
 _PAPER_STEPS, _PAPER_TOKENS = {"base": 100_000, "big": 300_000}, 25_000

@@ -17,19 +17,19 @@ if _TYPE_CHECKING:
     from minitransformer.config import ModelConfig
     from minitransformer.data.batching import Batch
     from minitransformer.data.tokenizer import Tokenizer
-    from minitransformer.decoding import beam_search
+    from minitransformer.decoding.beam import beam_search
     from minitransformer.errors import UserError
     from minitransformer.models import BERT, GPT, T5, Transformer, ViT
+    from minitransformer.pretrained import load_pretrained
     from minitransformer.tasks.ablation import ablate
-    from minitransformer.tasks.classifier import ImageClassifier
-    from minitransformer.tasks.filler import MaskFiller
-    from minitransformer.tasks.generator import TextGenerator
-    from minitransformer.tasks.language_modelling import train_lm
-    from minitransformer.tasks.parser import Parser
-    from minitransformer.tasks.parsing import train_parser
-    from minitransformer.tasks.published import load_pretrained
-    from minitransformer.tasks.translation import train
-    from minitransformer.tasks.translator import Translator
+    from minitransformer.tasks.language.filler import MaskFiller
+    from minitransformer.tasks.language.generator import TextGenerator
+    from minitransformer.tasks.language.training import train_lm
+    from minitransformer.tasks.parsing.parser import Parser
+    from minitransformer.tasks.parsing.training import train_parser
+    from minitransformer.tasks.translation.training import train
+    from minitransformer.tasks.translation.translator import Translator
+    from minitransformer.tasks.vision.classifier import ImageClassifier
 
 __version__ = "0.1.0"
 __all__ = [
@@ -54,39 +54,62 @@ __all__ = [
     "beam_search",
     "concatenate",
     "dropout_on",
+    "einsum",
+    "fit",
+    "fresh_dropout",
     "gradcheck",
+    "interfaces",
+    "intervene",
     "load_pretrained",
+    "log_figure",
     "nn",
     "no_grad",
     "ops",
     "optim",
     "plots",
+    "record",
+    "stack",
     "train",
     "train_lm",
     "train_parser",
     "use_kernels",
+    "where",
 ]
 
 # Each name is imported on first use, so that `--help` does not wait for NumPy.
 _HOMES = {
-    "autograd": ("Function", "Tensor", "concatenate", "dropout_on", "gradcheck", "no_grad"),
+    "autograd": (
+        "Function",
+        "Tensor",
+        "concatenate",
+        "dropout_on",
+        "einsum",
+        "fresh_dropout",
+        "gradcheck",
+        "no_grad",
+        "stack",
+        "where",
+    ),
     "backend": ("array_module", "use_kernels"),
     "config": ("ModelConfig",),
     "data.batching": ("Batch",),
     "data.tokenizer": ("Tokenizer",),
-    "decoding": ("beam_search",),
+    "decoding.beam": ("beam_search",),
     "errors": ("UserError",),
     "models": ("BERT", "GPT", "T5", "Transformer", "ViT"),
     "tasks.ablation": ("ablate",),
-    "tasks.classifier": ("ImageClassifier",),
-    "tasks.filler": ("MaskFiller",),
-    "tasks.generator": ("TextGenerator",),
-    "tasks.language_modelling": ("train_lm",),
-    "tasks.parser": ("Parser",),
-    "tasks.parsing": ("train_parser",),
-    "tasks.published": ("load_pretrained",),
-    "tasks.translation": ("train",),
-    "tasks.translator": ("Translator",),
+    "tasks.vision.classifier": ("ImageClassifier",),
+    "tasks.language.filler": ("MaskFiller",),
+    "tasks.language.generator": ("TextGenerator",),
+    "tasks.language.training": ("train_lm",),
+    "tasks.parsing.parser": ("Parser",),
+    "tasks.parsing.training": ("train_parser",),
+    "nn.hooks": ("intervene", "record"),
+    "tasks.custom": ("fit",),
+    "training.figures": ("log_figure",),
+    "pretrained": ("load_pretrained",),
+    "tasks.translation.training": ("train",),
+    "tasks.translation.translator": ("Translator",),
 }
 
 

@@ -133,12 +133,20 @@ class Config(ModelConfig):
     delimiter: str | None = _data(None, "What separates a table's columns; detected if unset.")
     encoding: str | None = _data(None, "The files' encoding, if not UTF-8 or UTF-16.")
 
+    set: tuple[str, ...] | None = _model(None, "KEY=VALUE: a keyword for --model's constructor.")
+
     batch_tokens: int = _learning(1536, "Most sentences x longest side in one batch.", least=2)
     accumulate: int = _learning(1, "Batches that add up to one step.", least=1)
+    optimizer: str = _learning("adam", "adam, sgd, or your own as FILE.py:NAME or MODULE:NAME.")
+    betas: tuple[float, float] | None = _learning(
+        None, "Adam's two decay rates, 0.9 0.98 if unset. SGD's momentum is the first."
+    )
     lr: float | None = _learning(0.004, "Peak learning rate.", above=0)
     warmup: int = _learning(400, "Steps over which the rate rises.", least=0)
-    schedule: Literal["linear", "paper"] = _learning(
-        "linear", "After warm-up, fall to zero at the budget's end, or as 1/sqrt(step)."
+    schedule: str = _learning(
+        "linear",
+        "After warm-up: linear falls to zero at the budget's end, and paper as 1/sqrt(step). Or "
+        "your own, as FILE.py:NAME.",
     )
     label_smoothing: float = _learning(0.1, "Target share spread evenly.", least=0, under=1)
     clip: float = _learning(1.0, "Longest gradient allowed; 0 turns clipping off.", least=0)
@@ -171,6 +179,8 @@ class Config(ModelConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.betas and not all(0 <= beta < 1 for beta in self.betas):
+            raise UserError(f"--betas must be at least 0 and under 1, not {self.betas}.")
         for group in (("max_steps", "epochs", "minutes"), ("train", "dataset")):
             given = [flag(name) for name in group if getattr(self, name) is not None]
             if len(given) > 1:
@@ -234,6 +244,10 @@ def _checked(name: str, value: Any, kind: Any) -> Any:
     if isinstance(kind, UnionType):
         kind = next(option for option in typing.get_args(kind) if option is not NoneType)
         return None if value is None else _checked(name, value, kind)
+    if kind == tuple[float, float]:
+        if not isinstance(value, list | tuple) or len(value) != 2:
+            raise UserError(f"{flag(name)} takes two numbers, not {reprlib.repr(value)}.")
+        return tuple(_checked(name, number, float) for number in value)
     if typing.get_origin(kind) is tuple:
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(str(v) if type(v) is int else _checked(name, v, str) for v in items)

@@ -128,7 +128,7 @@ class Adam:
     def _link(self) -> None:
         """Take in any `data` or `grad` that was replaced, and point it at our arrays again."""
         for p in self.parameters:
-            p._is_parameter |= bool(p.requires_grad)
+            p.is_parameter |= bool(p.requires_grad)
             data, grad = self._weight_views[p], self._grad_views[p]
             if p.data is not data:
                 p.data = _filled(data, p.data)
@@ -145,7 +145,7 @@ class Adam:
 
 def _trains(p: Tensor) -> bool:
     """A tensor that never had `requires_grad` is not frozen: its `grad` may be set by hand."""
-    return p.requires_grad or not p._is_parameter
+    return p.requires_grad or not p.is_parameter
 
 
 def _checked(parameters: Iterable[Tensor]) -> list[Tensor]:
@@ -154,7 +154,7 @@ def _checked(parameters: Iterable[Tensor]) -> list[Tensor]:
     given = list(parameters)
     if not all(isinstance(p, Tensor) and p.dtype.kind == "f" for p in given):
         raise TypeError("Adam takes tensors of floats, such as those of model.parameters().")
-    if any(p._node for p in given):
+    if any(p.node for p in given):
         raise ValueError("The result of an op gets no gradient. Give Adam mt.nn.parameter(x.data).")
     if not given:
         raise ValueError("Adam was given no parameters.")

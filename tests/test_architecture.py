@@ -11,16 +11,20 @@ import minitransformer as mt
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     {"cli", "__main__"},
+    {"diagnostics"},
     {"tasks"},
-    {"plots"},
-    {"training", "decoding", "sampling"},
-    {"models"},
-    {"nn", "optim"},
+    {"pretrained"},
+    {"training"},
+    {"plots", "models"},
+    {"runs"},
+    {"decoding", "scoring"},
+    {"nn", "optim", "interfaces"},
     {"ops"},
+    {"data"},
+    {"hardware"},
     {"autograd"},
     {"backend"},
-    {"data", "scoring", "brackets"},
-    {"config", "files", "progress"},
+    {"config", "files", "progress", "user_code"},
     {"errors", "__version__"},
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}

@@ -10,7 +10,7 @@ import pytest
 
 import minitransformer as mt
 from minitransformer.progress import Progress
-from minitransformer.tasks.translator import AttentionMaps
+from minitransformer.tasks.translation.translator import AttentionMaps
 
 
 @pytest.mark.parametrize("terminal", [False, True])

@@ -45,5 +45,5 @@ def test_the_demo_and_each_librarys_tests_pass_on_the_lowest_versions(tmp_path):
 
     report = run("minitransformer", "demo", "--device", "cpu", "--out", tmp_path / "demo")
     assert float(re.search(r"BLEU ([\d.]+)", report)[1]) > 90
-    parts = "cli", "data", "published", "tasks/test_translator.py", "test_scoring.py"
+    parts = "cli", "data", "pretrained", "tasks/translation/test_translator.py", "scoring"
     run("pytest", "-n0", "-x", "-p", "no:cacheprovider", *(f"tests/{part}" for part in parts))

@@ -26,7 +26,7 @@ from course.grammar_model import train_translator
 import minitransformer as mt
 from minitransformer.data.grammar import generate
 from minitransformer.data.lexicon import NOUNS
-from minitransformer.scoring import score
+from minitransformer.scoring.bleu_chrf import score
 
 BOS, EOS = 2, 3
 WORDS = {EOS: ".", 4: "the", 5: "a", 6: "dog", 7: "cat", 8: "bird"}

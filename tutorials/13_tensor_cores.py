@@ -204,7 +204,7 @@ print(attention[1, 32](q, k, v, y))
 # %%
 from minitransformer_kernels.cuda import TWINS
 
-from minitransformer.ops.dot_product import Mask
+from minitransformer.ops.attention import Mask
 
 as_batch = [x.reshape(1, 8, 1, 32) for x in (q, k, v)]  # (B, T, H, d)
 library = TWINS["Attention"]().forward(*as_batch, mask=Mask()).reshape(8, 32)

@@ -24,7 +24,7 @@ class MultiOutput(Function):
             whole = Node(op, sources, ())
             for i, output in enumerate(outputs):
                 output.requires_grad = True
-                output._node = Node(_Pick(i, len(outputs)), [whole], output.shape)
+                output.node = Node(_Pick(i, len(outputs)), [whole], output.shape)
         return outputs
 
 

@@ -32,8 +32,8 @@ def real_array(data: Any) -> Array:
 
 
 class Storage(ArrayLike):
-    _node: Node | None
-    _is_parameter: bool  # made with requires_grad, though it may be frozen now
+    node: Node | None
+    is_parameter: bool  # made with requires_grad, though it may be frozen now
     _was_rebound = False
 
     @property
@@ -67,7 +67,7 @@ class Storage(ArrayLike):
     def _update(self, symbol: str, in_place: Callable, anew: Callable, other: Any) -> Any:
         """A parameter changes in place, or its model would lose it. Others give a new tensor."""
         needs_grad = self.requires_grad or getattr(other, "requires_grad", False)
-        if self._node or not (self.requires_grad or self._is_parameter):
+        if self.node or not (self.requires_grad or self.is_parameter):
             if self._was_rebound and not needs_grad:  # as in `for x in averages: x *= 0.9`
                 warnings.warn(
                     f"`x {symbol} y` makes a new tensor, as x is not a parameter, and the old x "
@@ -96,10 +96,11 @@ class Storage(ArrayLike):
 
     def __getstate__(self) -> dict[str, Any]:
         """A deep copy or a pickle leaves the graph behind, which would lead to other leaves."""
-        node = self._node and Node(None, [], self.shape)
-        return vars(self) | {"_node": node}
+        node = self.node and Node(None, [], self.shape)
+        return vars(self) | {"node": node}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "data" in state:  # pickled by version 0.1.0
-            state = state | {"_data": state["data"], "_is_parameter": state["requires_grad"]}
+            state = state | {"_data": state["data"], "is_parameter": state["requires_grad"]}
+            state["node"] = state.pop("_node", None)
         vars(self).update(state)

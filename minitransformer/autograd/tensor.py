@@ -10,6 +10,7 @@ import numpy as np
 
 from minitransformer import backend
 from minitransformer.autograd import general
+from minitransformer.autograd.accumulation import accumulate
 from minitransformer.autograd.engine import Node, leaf_gradients
 from minitransformer.autograd.general import Axes
 from minitransformer.autograd.in_place import copied, copied_indices
@@ -46,7 +47,7 @@ def _apply(plain: type, /, *inputs: Any, **options: Any) -> Tensor:
     output = Tensor(y)
     if op.needs_grad:
         output.requires_grad = True
-        output._node = Node(op, sources, output.shape)
+        output.node = Node(op, sources, output.shape)
     return output
 
 
@@ -56,7 +57,7 @@ def run_forward(
     """The op's result, the op with what it saved, and where each input's gradient should go."""
     needs_grad, sources = recording.get() and any(map(_wants_grad, inputs)), []
     if needs_grad:
-        sources = [(x._node or x) if _wants_grad(x) else None for x in inputs]
+        sources = [(x.node or x) if _wants_grad(x) else None for x in inputs]
         # The caller may reuse a plain array before `backward`.
         inputs = [x if isinstance(x, Tensor) else copied(x) for x in inputs]
         options = {name: copied_indices(value) for name, value in options.items()}
@@ -76,7 +77,7 @@ def _combine(op: type, /, *operands: Any, **options: Any) -> Tensor:
 def _on_gpu(x: Any) -> Any:
     if isinstance(x, float) or backend.device_of(_array(x)) == "cuda":
         return x
-    return (x if isinstance(x, Tensor) else Tensor(x))._moved("cuda")
+    return (x if isinstance(x, Tensor) else Tensor(x)).moved_to("cuda")
 
 
 def _array(x: Any) -> Any:
@@ -94,24 +95,20 @@ class Tensor(Storage):
         self._data = real_array(data)
         if requires_grad and self._data.dtype.kind != "f":
             raise TypeError(f"Only floats have gradients, not {self.data.dtype}: write 1.0 for 1.")
-        self.requires_grad = self._is_parameter = bool(requires_grad)
+        self.requires_grad = self.is_parameter = bool(requires_grad)
         self.grad: Array | None = None
-        self._node: Node | None = None  # the op that made it; None for a leaf
+        self.node: Node | None = None  # the op that made it; None for a leaf
 
     def backward(self, dy: Array | None = None) -> None:
         """Add d(self)/d(leaf) to the `grad` of every leaf. A non-scalar needs its own `dy`."""
-        for leaf, gradient in self._walk(copied(_array(dy))):  # dy could be some leaf's `grad`
-            if not leaf.requires_grad:  # frozen since the forward pass
-                continue
-            if leaf.grad is None:
-                leaf.grad = backend.array_module(leaf.data).zeros_like(leaf.data)
-            leaf.grad += gradient
+        accumulate(self.node or self, self._seed(copied(_array(dy))))  # dy could be a leaf's `grad`
 
     def gradients(self, dy: Array | None = None) -> Iterator[tuple[Tensor, Array]]:
         """Like `backward`, but yield each leaf with its gradient and leave `grad` alone."""
-        return ((leaf, copied(dx)) for leaf, dx in self._walk(dy))  # two leaves may share one dx
+        found = leaf_gradients(self.node or self, self._seed(dy))
+        return ((leaf, copied(dx)) for leaf, dx in found)  # two leaves may share one dx
 
-    def _walk(self, dy: Array | None) -> Iterator[tuple[Tensor, Array]]:
+    def _seed(self, dy: Array | None) -> Array:
         if not self.requires_grad:
             raise RuntimeError(
                 "Nothing to differentiate: no input has requires_grad=True, or no_grad() was on."
@@ -122,13 +119,13 @@ class Tensor(Storage):
         dy = xp.ones_like(self.data) if dy is None else xp.asarray(dy, dtype=self.dtype)
         if dy.shape != self.shape:
             raise ValueError(f"dy has shape {dy.shape}, but the tensor has shape {self.shape}.")
-        return leaf_gradients(self._node or self, dy)
+        return dy
 
     def detach(self) -> Tensor:
         """The same values, cut off from the graph."""
         return Tensor(self.data)
 
-    def _moved(self, device: str) -> Tensor:
+    def moved_to(self, device: str) -> Tensor:
         return _apply(general.Move, self, device=device)
 
     def _operand(self, other: Any) -> Any:

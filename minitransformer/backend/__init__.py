@@ -9,8 +9,8 @@ from minitransformer.backend.arrays import (
     to_device,
     to_host,
 )
+from minitransformer.backend.dispatch import choose, fusable, use_kernels
 from minitransformer.backend.precision import plain_dtype
-from minitransformer.backend.twins import choose, fusable, use_kernels
 
 __all__ = [
     "Array",

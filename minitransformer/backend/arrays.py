@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from minitransformer.backend.card import is_open
+from minitransformer.backend import usable
 
 __all__ = ["Array", "array_module", "device_of", "erf", "is_array", "to_device", "to_host"]
 
@@ -46,8 +46,5 @@ def to_device(array: Array, device: str) -> Array:
         raise ValueError(f'device must be "cpu" or "cuda", not {device!r}')
     if device == "cpu":
         return to_host(array)
-    if not is_open():
-        from minitransformer.backend.first_use import check_and_open  # which imports this module
-
-        check_and_open()
+    usable.open_gpu()
     return importlib.import_module("cupy").asarray(array)

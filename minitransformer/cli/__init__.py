@@ -99,7 +99,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _tight_limit() -> str:
     """A library that does not fit in the address space is reported as missing or damaged."""
-    from minitransformer.backend.limits import free_memory
+    from minitransformer.hardware.limits import free_memory
 
     free, limit = free_memory()
     return f" Raise {limit}, which leaves {free / 1e6:.0f} MB." if limit and free < 3e8 else ""

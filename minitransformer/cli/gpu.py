@@ -15,8 +15,8 @@ def doctor(*, report: bool = False) -> None:
     report
         Print a block for a bug report: versions, each check, and tokens a second.
     """
-    from minitransformer.tasks.doctor import examine
-    from minitransformer.tasks.report import bug_report
+    from minitransformer.diagnostics.doctor import examine
+    from minitransformer.diagnostics.report import bug_report
 
     say = Progress().say
     if report:
@@ -38,7 +38,7 @@ def kernels(*, arch: str = "sm_90", ptx: Path | None = None) -> None:
     ptx
         A folder in which to write each kernel's assembly, as NAME.ptx.
     """
-    from minitransformer.tasks.doctor import compile_kernels
+    from minitransformer.diagnostics.doctor import compile_kernels
 
     binaries = compile_kernels(arch, ptx)
     row = "{:<48}{:>10}{:>14}{:>13}{:>13}{:>9}".format

@@ -20,7 +20,7 @@ def demo(*, out: Path | None = None, device: Device = "auto", kernels: Kernels =
     kernels
         The fast kernels, or the textbook ops.
     """
-    from minitransformer.tasks.demo import run_demo
+    from minitransformer.tasks.translation.demo import run_demo
 
     for line in run_demo(out, device, kernels):
         print(line)
@@ -34,7 +34,7 @@ def gradcheck(*names: str) -> None:
     names
         Check only these ops or layers, and show each tensor.
     """
-    from minitransformer.tasks.catalogue import check_entries
+    from minitransformer.diagnostics.catalogue import check_entries
 
     row, failed, count = "{:<28}{:>8}{:>16}{:>16}  {}".format, 0, 0
     results = check_entries(names)

@@ -110,7 +110,7 @@ def _main_input(arguments: Mapping[str, Any]) -> _Named:
 
 def _inputs(arguments: Mapping[str, Any]) -> _Named:
     """Whatever a command with these arguments reads. Reading them properly is left to it."""
-    from minitransformer.tasks.settings import read_file
+    from minitransformer.runs.settings import read_file
 
     yield from _main_input(arguments)
     for key in ("picture", "config", "variations"):
@@ -137,8 +137,8 @@ def _data(settings: Mapping[str, Any]) -> Iterator[Path]:
 
 
 def _model_files(name: str | Path) -> Iterator[Path]:
-    from minitransformer.tasks.published import is_published
-    from minitransformer.training.run_folder import RunFolder
+    from minitransformer.pretrained import is_published
+    from minitransformer.runs.folder import RunFolder
 
     folder = RunFolder(name).path
     if not os.path.isdir(folder) and is_published(name):

@@ -61,8 +61,8 @@ def train(
         Time the first 20 steps op by op, print a table, and train on. For the CPU.
     """
     started = time.monotonic()
-    from minitransformer.tasks.fitting import Job, fit
-    from minitransformer.tasks.parsing import Parsing
+    from minitransformer.tasks.common.fitting import Job, fit
+    from minitransformer.tasks.parsing.training import Parsing
 
     job = Job(Parsing(), Progress(), started, profile=profile)
     fit(job, out, asdict(flags), preset, config, resume)
@@ -90,7 +90,7 @@ def predict(
     encoding
         The input's encoding, if not UTF-8 or UTF-16.
     """
-    from minitransformer.tasks.parser import Parser
+    from minitransformer.tasks.parsing.parser import Parser
 
     with answer_lines(run, input, output, encoding) as (chunks, write):
         parser = search.load(Parser, run)
@@ -126,7 +126,7 @@ def evaluate(
     encoding
         The files' encoding, if not UTF-8 or UTF-16.
     """
-    from minitransformer.tasks.parser import Parser
+    from minitransformer.tasks.parsing.parser import Parser
 
     how = search.beam, search.alpha, search.batch_size
     scores = search.load(Parser, run).evaluate(
@@ -158,7 +158,7 @@ def tree(run: Path, sentence: str, /, *, output: Annotated[Path, Parameter(alias
         The picture to write: .png, .svg or .pdf.
     """
     from minitransformer import plots
-    from minitransformer.tasks.parser import Parser
+    from minitransformer.tasks.parsing.parser import Parser
 
     check_output(output, run)
     (brackets,) = Parser.load(run, device="cpu").parse([sentence])

@@ -56,8 +56,8 @@ def train_lm(
         Time the first 20 steps op by op, print a table, and train on. For the CPU.
     """
     started, settings = time.monotonic(), asdict(flags)
-    from minitransformer.tasks.fitting import Job, fit
-    from minitransformer.tasks.language_modelling import task_for
+    from minitransformer.tasks.common.fitting import Job, fit
+    from minitransformer.tasks.language.training import task_for
 
     task = task_for(kind, config, out if resume else None, settings["init_from"])
     fit(Job(task, Progress(), started, profile=profile), out, settings, preset, config, resume)
@@ -102,8 +102,8 @@ def generate(
     threads
         CPU threads; if unset, every usable core, within OMP_NUM_THREADS.
     """
-    from minitransformer.sampling import Sampler
-    from minitransformer.tasks.generator import TextGenerator, check_amounts
+    from minitransformer.decoding.sampling import Sampler
+    from minitransformer.tasks.language.generator import TextGenerator, check_amounts
 
     how = asdict(Sampler(temperature, top_k, top_p))  # both refuse before anything is fetched
     check_amounts(max_tokens, seed)
@@ -142,8 +142,8 @@ def fill(
     threads
         CPU threads; if unset, every usable core, within OMP_NUM_THREADS.
     """
-    from minitransformer.tasks.filler import MaskFiller, check_blanks
-    from minitransformer.tasks.guesses import check_top
+    from minitransformer.tasks.common.guesses import check_top
+    from minitransformer.tasks.language.filler import MaskFiller, check_blanks
 
     check_blanks(text)
     check_top(top)
@@ -177,8 +177,8 @@ def classify(
     kernels
         The fast kernels, or the textbook ops.
     """
-    from minitransformer.tasks.classifier import ImageClassifier
-    from minitransformer.tasks.guesses import check_top
+    from minitransformer.tasks.common.guesses import check_top
+    from minitransformer.tasks.vision.classifier import ImageClassifier
 
     check_top(top)
     os.stat(os.path.expanduser(picture))  # a wrong name should not wait for a download

@@ -44,8 +44,8 @@ def train(
         Time the first 20 steps op by op, print a table, and train on. For the CPU.
     """
     started = time.monotonic()
-    from minitransformer.tasks.fitting import Job, fit
-    from minitransformer.tasks.translation import Translation
+    from minitransformer.tasks.common.fitting import Job, fit
+    from minitransformer.tasks.translation.training import Translation
 
     job = Job(Translation(), Progress(), started, profile=profile)
     fit(job, out, asdict(flags), preset, config, resume)

@@ -55,7 +55,7 @@ class Search:
     threads: int | None = None
 
     def load(self, kind: Any, run: Path, n_best: int = 1, **more: Any) -> Any:
-        from minitransformer.tasks.trained import check_search
+        from minitransformer.tasks.common.trained import check_search
 
         check_search(self.beam, self.alpha, n_best, self.batch_size)
         return kind.load(
@@ -71,7 +71,7 @@ def as_one_input(
 ) -> Iterator[list[str]]:
     """The same chunks, with `trained` numbering and summing up its warnings across them all."""
     from minitransformer.data.text import MAX_LINE
-    from minitransformer.tasks.line_warnings import LineWarnings
+    from minitransformer.tasks.common.line_warnings import LineWarnings
 
     typed = str(input or "-") == "-" and is_terminal(sys.stdin)
     trained._warnings = warnings = LineWarnings(Progress().say, each_chunk=typed)
@@ -120,7 +120,7 @@ def translate(
     precision
         On a GPU, auto takes 16 bits, unless the run was trained with --precision float32.
     """
-    from minitransformer.tasks.translator import Translator
+    from minitransformer.tasks.translation.translator import Translator
 
     count, number = 1 if n_best is None else n_best, 0
     how = count, search.beam, search.alpha, search.batch_size
@@ -180,9 +180,9 @@ def evaluate(
         On a GPU, auto takes 16 bits, unless the run was trained with --precision float32.
     """
     from minitransformer.data.corpus import read_corpus
-    from minitransformer.scoring import BOM_NOTE
-    from minitransformer.tasks.line_warnings import LineWarnings
-    from minitransformer.tasks.translator import Translator
+    from minitransformer.scoring.bleu_chrf import BOM_NOTE
+    from minitransformer.tasks.common.line_warnings import LineWarnings
+    from minitransformer.tasks.translation.translator import Translator
 
     corpus = read_corpus(
         test,
@@ -246,7 +246,7 @@ def attention(
         For T5, the language to write: de (the default), fr or ro.
     """
     from minitransformer import plots
-    from minitransformer.tasks.translator import Translator
+    from minitransformer.tasks.translation.translator import Translator
 
     check_output(output, run)
     maps = Translator.load(run, device="cpu", to=to).attention(sentence)

@@ -66,7 +66,7 @@ class RunningText:
     opening, stops = (BOS,), ()  # the text has no end: EOS only ends a line
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer, self.mask = tokenizer, tokenizer._symbols().get(MASK)
+        self._tokenizer, self.mask = tokenizer, tokenizer.symbols().get(MASK)
         self.never = [PAD, UNK, BOS] if self.mask is None else [PAD, UNK, BOS, EOS, self.mask]
 
     def prompt(self, text: str) -> list[int]:

@@ -40,7 +40,7 @@ class Specials(NamedTuple):
 class Tokenizer:
     """A SentencePiece model whose first four ids are PAD, UNK, BOS and EOS."""
 
-    _specials = Specials()
+    specials = Specials()
 
     def __init__(self, proto: bytes) -> None:
         self._proto = bytes(proto)
@@ -62,10 +62,12 @@ class Tokenizer:
     @classmethod
     def train(cls, texts: Sequence[str], vocab_size: int) -> "Tokenizer":
         """Learn at most `vocab_size` pieces, with one for every character in `texts`."""
-        return cls._train(as_texts(texts, "texts"), vocab_size)
+        return cls.train_on_stream(as_texts(texts, "texts"), vocab_size)
 
     @classmethod
-    def _train(cls, texts: _Texts, vocab_size: int, symbols: Sequence[str] = ()) -> "Tokenizer":
+    def train_on_stream(
+        cls, texts: _Texts, vocab_size: int, symbols: Sequence[str] = ()
+    ) -> "Tokenizer":
         """`symbols` get ids of their own, which no text ever encodes to."""
         sentences, counts = _training_text(texts)
         needed = _SPECIALS + len(symbols) + len(counts.keys() | {_MARKER})
@@ -125,15 +127,15 @@ class Tokenizer:
         """The piece behind each id, such as ▁dog."""
         return [self._model.id_to_piece(i) for i in self._checked(ids)]
 
-    def _unknown(self, characters: Iterable[str]) -> list[str]:
+    def unknown_characters(self, characters: Iterable[str]) -> list[str]:
         return [c for c in dict.fromkeys(characters) if UNK in self.encode([c])[0]]
 
-    def _lost(self, texts: Iterable[str]) -> list[str]:
+    def lost_characters(self, texts: Iterable[str]) -> list[str]:
         """The distinct characters that `encode` makes unknown, or like ▁ reads as a space."""
         characters = dict.fromkeys("".join(clean(text) for text in texts if not is_blank(text)))
         return [c for c in characters if c == _MARKER or UNK in self._model.encode(c)]
 
-    def _symbols(self) -> dict[str, int]:
+    def symbols(self) -> dict[str, int]:
         ids = [i for i in range(_SPECIALS, len(self)) if self._model.is_control(i)]
         return dict(zip(self.pieces(ids), ids, strict=True))
 

@@ -51,12 +51,12 @@ class Module:
         return list(self.named_parameters().values())
 
     def zero_grad(self) -> None:
-        for tensor in self._tensors().values():
+        for tensor in self.named_tensors().values():
             tensor.grad = None
 
     def to(self, device: str) -> Self:
         """Move to "cpu" or "cuda", in place."""
-        for tensor in self._tensors().values():
+        for tensor in self.named_tensors().values():
             if backend.device_of(tensor.data) != device:
                 tensor.data = backend.to_device(tensor.data, device)
             tensor.grad = None
@@ -66,18 +66,18 @@ class Module:
         """Change the precision of every tensor of floats, in place."""
         if np.dtype(dtype).kind in "iub":
             raise TypeError(f"Parameters must be floats, not {np.dtype(dtype)}.")
-        for tensor in self._tensors().values():
+        for tensor in self.named_tensors().values():
             if tensor.dtype.kind == "f":
                 tensor.data, tensor.grad = tensor.data.astype(dtype), None
         return self
 
     def weights(self) -> dict[str, np.ndarray]:
         """A copy of every tensor, frozen ones included, by name."""
-        return {name: tensor.numpy().copy() for name, tensor in self._tensors().items()}
+        return {name: tensor.numpy().copy() for name, tensor in self.named_tensors().items()}
 
     def load_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         """The reverse of `weights`. Nothing changes unless every name and shape fits."""
-        tensors = self._tensors()
+        tensors = self.named_tensors()
         for name in sorted(tensors.keys() | weights.keys()):
             ours, theirs = (d[name].shape if name in d else "nothing" for d in (tensors, weights))
             if ours != theirs:
@@ -86,10 +86,10 @@ class Module:
             tensor.data[...] = backend.to_device(weights[name], backend.device_of(tensor.data))
             updates.note(tensor.data, "load_weights")
 
-    def _tensors(self) -> dict[str, Tensor]:
+    def named_tensors(self) -> dict[str, Tensor]:
         """An activation that is kept on a layer is not a weight."""
         found = _walk(self, (), set())
-        return {name: x for name, x in found if isinstance(x, Tensor) and x._node is None}
+        return {name: x for name, x in found if isinstance(x, Tensor) and x.node is None}
 
 
 _HOLDERS = Tensor, Module, dict, list, tuple
@@ -110,7 +110,7 @@ def _walk(value: Any, path: tuple[str, ...], seen: set[int]) -> Iterator[tuple[s
 
 
 def _trains(value: Any) -> bool:
-    return isinstance(value, Tensor) and value.requires_grad and value._node is None
+    return isinstance(value, Tensor) and value.requires_grad and value.node is None
 
 
 def _warn_of_copied_dropout(parts: dict[str, Any]) -> None:

@@ -6,9 +6,11 @@ Later models' ops are in `activations.py` and `relative.py`, and RMS norm in `no
 only combines others.
 """
 
-from minitransformer.ops.dot_product import Mask
+import minitransformer.hardware  # noqa: F401 (it says which GPU kernels are sound)
+from minitransformer.ops.attention import Mask
+from minitransformer.ops.attention_variants import attention
+from minitransformer.ops.dropout import Noise
 from minitransformer.ops.functions import (
-    attention,
     cross_entropy,
     dropout,
     embedding,
@@ -26,7 +28,6 @@ from minitransformer.ops.functions import (
     softmax,
     swiglu,
 )
-from minitransformer.ops.noise import Noise
 
 __all__ = [
     "Mask",

@@ -3,7 +3,7 @@
 from minitransformer.autograd import Function
 from minitransformer.backend import Array, array_module, fusable
 
-__all__ = ["Embedding", "Linear", "LinearReLU", "ReLU"]
+__all__ = ["Embedding", "Linear", "ReLU"]
 
 
 @fusable
@@ -39,18 +39,6 @@ class ReLU(Function):
 
     def backward(self, dy: Array) -> Array:
         return dy * self.saved
-
-
-@fusable
-class LinearReLU(Function):
-    """relu(linear(x)) as one op, so that a kernel can rectify while it adds the bias."""
-
-    def forward(self, x: Array, weight: Array, bias: Array) -> Array:
-        self.linear, self.relu = Linear(), ReLU()
-        return self.relu.forward(self.linear.forward(x, weight, bias))
-
-    def backward(self, dy: Array) -> tuple[Array, Array, Array]:
-        return self.linear.backward(self.relu.backward(dy))
 
 
 @fusable

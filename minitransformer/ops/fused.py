@@ -1,24 +1,94 @@
-"""Two combinations of simple ops that a GPU runs in fewer, larger kernels. They add no new maths.
+"""Combinations of simple ops, each of which a kernel can run in one pass. They add no new maths."""
 
-Neither is public. The layers reach them through `linears`, and through `DeferredSum`.
-"""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar, copy_context
-from typing import Any
-
-from minitransformer.autograd import Tensor
-from minitransformer.autograd.modes import recording, switched
+from minitransformer.autograd import Function
 from minitransformer.autograd.multi_output import MultiOutput
 from minitransformer.backend import Array, fusable
-from minitransformer.ops.dense import Linear
-from minitransformer.ops.noise import Noise
-from minitransformer.ops.norm import LayerNorm, Residual
+from minitransformer.ops.dense import Linear, ReLU
+from minitransformer.ops.dropout import Dropout, Noise
+from minitransformer.ops.loss import CrossEntropy
+from minitransformer.ops.norm import LayerNorm
 
-__all__ = ["DeferredSum", "Linears", "ResidualPreNorm", "deferring", "fusing"]
+__all__ = [
+    "LinearCrossEntropy",
+    "LinearReLU",
+    "Linears",
+    "Residual",
+    "ResidualNorm",
+    "ResidualPreNorm",
+]
 
-deferring = ContextVar("deferring", default=False)
+
+@fusable
+class LinearReLU(Function):
+    """relu(linear(x)) as one op, so that a kernel can rectify while it adds the bias."""
+
+    def forward(self, x: Array, weight: Array, bias: Array) -> Array:
+        self.linear, self.relu = Linear(), ReLU()
+        return self.relu.forward(self.linear.forward(x, weight, bias))
+
+    def backward(self, dy: Array) -> tuple[Array, Array, Array]:
+        return self.linear.backward(self.relu.backward(dy))
+
+
+@fusable
+class Residual(Function):
+    """y = x + dropout(update), for two arrays of one shape.
+
+    dx = dy: the gradient passes a residual connection untouched, however deep the model is.
+    """
+
+    def forward(self, x: Array, update: Array, *, noise: Noise | None) -> Array:
+        self.dropout = Dropout()
+        return x + self.dropout.forward(update, noise=noise)
+
+    def backward(self, dy: Array) -> tuple[Array, Array]:
+        return dy, self.dropout.backward(dy)
+
+
+@fusable
+class ResidualNorm(Function):
+    """The paper's "Add & Norm", layer_norm(x + dropout(update)), as one op for a kernel to fuse."""
+
+    def forward(
+        self,
+        x: Array,
+        update: Array,
+        gain: Array,
+        bias: Array,
+        *,
+        noise: Noise | None,
+        eps: float = 1e-5,
+    ) -> Array:
+        self.residual, self.norm = Residual(), LayerNorm()
+        return self.norm.forward(self.residual.forward(x, update, noise=noise), gain, bias, eps=eps)
+
+    def backward(self, dy: Array) -> tuple[Array, Array, Array, Array]:
+        dsum, dgain, dbias = self.norm.backward(dy)
+        return *self.residual.backward(dsum), dgain, dbias
+
+
+@fusable
+class LinearCrossEntropy(Function):
+    """cross_entropy(x @ table^T), for x (..., D) and table (V, D).
+
+    The logits are the largest array of a training step. As one op, a kernel can make, score and
+    back-propagate them a few rows at a time, and never hold them all.
+    """
+
+    def forward(
+        self, x: Array, table: Array, *, targets: Array, smoothing: float = 0.0, ignore: int = -1
+    ) -> Array:
+        rows = x.reshape(-1, x.shape[-1])  # (N, D)
+        self.saved = x.shape, rows, table
+        self.loss = CrossEntropy()
+        return self.loss.forward(
+            rows @ table.T, targets=targets.reshape(-1), smoothing=smoothing, ignore=ignore
+        )
+
+    def backward(self, dloss: Array) -> tuple[Array, Array]:
+        shape, rows, table = self.saved
+        dlogits = self.loss.backward(dloss)  # (N, V)
+        return (dlogits @ table).reshape(shape), dlogits.T @ rows
 
 
 @fusable
@@ -67,48 +137,3 @@ class ResidualPreNorm(MultiOutput):
         ds, dnormed = dys
         share, dgain, dbias = (0, None, None) if dnormed is None else self.norm.backward(dnormed)
         return *self.residual.backward(share if ds is None else ds + share), dgain, dbias
-
-
-@contextmanager
-def fusing() -> Iterator[None]:
-    """In this block, `ops.residual` waits to see whether a layer norm comes next."""
-    with switched(deferring, True):
-        yield
-
-
-class DeferredSum(Tensor):
-    """x + dropout(update), worked out only when it is first used.
-
-    If that use is a layer norm, one op makes both. So no layer has to know which comes after it,
-    and any other code in between just sees an ordinary tensor.
-    """
-
-    def __init__(self, x: Tensor, update: Tensor, noise: Noise | None) -> None:
-        self._shape = x.data.shape  # which works out x, so that no chain of these builds up
-        self._pending: Any = x, update, noise, copy_context(), recording.get()
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._shape if self._waits() else self.data.shape
-
-    def __getattr__(self, name: str) -> Any:
-        """Python comes here for an attribute that does not exist yet, such as `data`."""
-        if not vars(self).get("_pending"):
-            raise AttributeError(name)
-        x, update, noise, context, _ = self._pending
-        self._become(context.run(Residual.apply, x, update, noise=noise))
-        return getattr(self, name)
-
-    def normed(self, gain: Tensor, bias: Tensor, eps: float) -> Tensor:
-        if not self._waits() or self._pending[-1] != recording.get():
-            return LayerNorm.apply(self, gain, bias, eps=eps)
-        x, update, noise, *_ = self._pending
-        s, y = ResidualPreNorm.apply(x, update, gain, bias, noise=noise, eps=eps)
-        self._become(s)
-        return y
-
-    def _waits(self) -> bool:
-        return "_data" not in vars(self)
-
-    def _become(self, result: Tensor) -> None:
-        self.__dict__ = vars(result) | vars(self) | {"_pending": None}  # what was assigned stays

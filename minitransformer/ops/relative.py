@@ -2,8 +2,8 @@
 
 from minitransformer.autograd import Function
 from minitransformer.backend import Array, array_module, fusable
-from minitransformer.ops.dot_product import Mask, visible_keys
-from minitransformer.ops.probability import Softmax
+from minitransformer.ops.attention import Mask, visible_keys
+from minitransformer.ops.softmax import Softmax
 
 __all__ = ["BiasedAttention", "Rotate"]
 

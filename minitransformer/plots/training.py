@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from minitransformer.errors import UserError
 from minitransformer.plots.canvas import PathLike, fonts, save
 from minitransformer.progress import printable
-from minitransformer.training.metrics import Metrics
-from minitransformer.training.run_folder import RunFolder
+from minitransformer.runs.folder import RunFolder
+from minitransformer.runs.metrics import Metrics
 
 __all__ = ["ablation", "curves"]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from minitransformer.config import Config
 from minitransformer.optim import linear_rate, paper_rate
-from minitransformer.training.state import State
+from minitransformer.runs.state import State
 
 __all__ = ["Budget"]
 

@@ -16,15 +16,15 @@ from minitransformer_kernels.cuda.scaling import FIRST_SCALE, unscale
 from minitransformer_kernels.cuda.variants import numpy_dtype
 
 from minitransformer import backend
+from minitransformer.autograd.accumulation import gradients_into
 from minitransformer.autograd.in_place import step_lengths
 from minitransformer.autograd.modes import draw_for, dropout_draw, switched
 from minitransformer.backend import Array
 from minitransformer.backend.precision import Plan, mixed_precision
 from minitransformer.data.batching import Batch
 from minitransformer.data.tokenizer import PAD
-from minitransformer.ops.fused import fusing
+from minitransformer.ops.deferred import fusing
 from minitransformer.optim import Adam
-from minitransformer.training.accumulation import accumulate_gradients
 
 __all__ = ["CardGradients", "bucket"]
 
@@ -97,10 +97,11 @@ class CardGradients:
             switched(dropout_draw, header[:2].view(np.uint32)),
             switched(step_lengths, lengths),
             fusing(),
+            gradients_into(self._grads),
         ):
             loss = self.model.loss(batch, self.smoothing)
             dloss = share if self.scale is None else share * self.scale[0]
-            accumulate_gradients(loss, self._grads, dloss.reshape(loss.shape))
+            loss.backward(dloss.reshape(loss.shape))
         self._loss += share * loss.data.reshape(())
 
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from minitransformer import backend
 from minitransformer.autograd import dropout_on
+from minitransformer.autograd.accumulation import gradients_into
 from minitransformer.backend import Array
+from minitransformer.backend.dispatch import cpu_precision
 from minitransformer.backend.precision import FLOAT32, Plan
-from minitransformer.backend.ranks import Ranks
-from minitransformer.backend.threads import Workers
-from minitransformer.backend.twins import cpu_precision
 from minitransformer.data.batching import Batch
+from minitransformer.hardware.mpi import Ranks
+from minitransformer.hardware.threads import Workers
 from minitransformer.optim import Adam
-from minitransformer.training.accumulation import accumulate_gradients
 
 __all__ = ["Gradients"]
 
@@ -97,7 +97,8 @@ class Gradients:
                 with dropout_on(step, self.seed, first_sentence=first_sentence):
                     # Divide by the whole step's tokens: a mean of means would favour small batches.
                     loss = self.model.loss(batch, self.smoothing) / tokens
-                accumulate_gradients(loss, self._views[worker])
+                with gradients_into(self._views[worker]):
+                    loss.backward()
                 total += loss.item()
             return total
 

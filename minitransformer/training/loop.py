@@ -9,21 +9,22 @@ from typing import Any
 import numpy as np
 
 from minitransformer.backend.precision import FLOAT32, Plan
-from minitransformer.backend.ranks import Ranks
-from minitransformer.backend.threads import Workers
 from minitransformer.config import Config
 from minitransformer.data.batching import Batch, Steps
 from minitransformer.errors import UserError
+from minitransformer.hardware.mpi import Ranks
+from minitransformer.hardware.threads import Workers
 from minitransformer.optim import Adam
 from minitransformer.progress import Progress
+from minitransformer.runs.checkpoints import Checkpoints
+from minitransformer.runs.folder import RunFolder, set_aside
+from minitransformer.runs.metrics import Metrics
+from minitransformer.runs.state import State
 from minitransformer.training.budget import Budget
-from minitransformer.training.checkpoints import Checkpoints
 from minitransformer.training.gradients import Gradients
 from minitransformer.training.interrupts import Interrupted, deferred_signals
-from minitransformer.training.metrics import Metrics
-from minitransformer.training.run_folder import RunFolder, set_aside
+from minitransformer.training.plugins import Plugins
 from minitransformer.training.selection import Validation, choose_weights, step_label
-from minitransformer.training.state import State
 from minitransformer.training.tally import Outcome, Tally
 
 __all__ = ["Trainer"]
@@ -43,6 +44,7 @@ class Trainer:
     progress: Progress
     plan: Plan = FLOAT32
     ranks: Ranks | None = None
+    plugins: Plugins = field(default_factory=Plugins)
     state: State = field(default_factory=State)
 
     def __post_init__(self) -> None:

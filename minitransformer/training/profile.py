@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from minitransformer.backend.stopwatch import Lap, stopwatch
-from minitransformer.backend.threads import Workers
 from minitransformer.data.batching import Batch
+from minitransformer.hardware.stopwatch import Lap, stopwatch
+from minitransformer.hardware.threads import Workers
 from minitransformer.training.loop import Trainer
 
 __all__ = ["Profile", "ProfiledTrainer"]

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from minitransformer.training.checkpoints import Checkpoints
-from minitransformer.training.state import State
-from minitransformer.training.tensor_files import Weights
+from minitransformer.runs.checkpoints import Checkpoints
+from minitransformer.runs.state import State
+from minitransformer.runs.tensor_files import Weights
 
 __all__ = ["Choice", "Validation", "choose_weights", "step_label"]
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from minitransformer.errors import Diverged
 from minitransformer.progress import Progress
+from minitransformer.runs.state import State
 from minitransformer.training.budget import Budget
-from minitransformer.training.state import State
 
 __all__ = ["Outcome", "Tally"]
 

@@ -155,7 +155,7 @@ def test_a_shallow_copy_has_its_own_gradient():
 
 def test_a_tensor_pickled_by_the_first_release_opens():
     x = object.__new__(mt.Tensor)
-    x.__setstate__({"data": VALUES, "requires_grad": True, "grad": None, "_node": None})
+    x.__setstate__({"data": VALUES, "requires_grad": True, "grad": None, "node": None})
     (x * x).sum().backward()
     assert x.grad.tolist() == (2 * VALUES).tolist()
 

@@ -12,7 +12,7 @@ from minitransformer.tasks.ablation.record import Record
 from tests.corpus import contents
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs links and /dev")
-STORED = Path(__file__).parents[1] / "published/stored"
+STORED = Path(__file__).parents[1] / "pretrained/stored"
 
 
 @pytest.fixture

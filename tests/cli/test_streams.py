@@ -119,7 +119,8 @@ def test_the_help_keeps_its_own_styles(cli, terminal, monkeypatch):
 def test_names_in_errors_and_warnings_are_shown_not_obeyed(cli, monkeypatch):
     assert SHOWN in cli("translate", "m", "-i", NASTY)[2]
     assert "\x1b" not in cli("translate", "m", f"--{NASTY}")[2]
-    monkeypatch.setattr("minitransformer.tasks.demo.run_demo", lambda *_: [warnings.warn(NASTY)])  # noqa: B028
+    target = "minitransformer.tasks.translation.demo.run_demo"
+    monkeypatch.setattr(target, lambda *_: [warnings.warn(NASTY)])  # noqa: B028
     assert cli("demo")[2] == f"Warning: {SHOWN}\n"
 
 
@@ -145,7 +146,7 @@ def test_memory_advice_names_the_commands_own_flags(cli, nasty, monkeypatch, lin
     def fail(*_, **__):
         raise MemoryError
 
-    for name in ("Translator.load", "TextGenerator.load", "tasks.fitting.fit"):
+    for name in ("Translator.load", "TextGenerator.load", "tasks.common.fitting.fit"):
         monkeypatch.setattr(f"minitransformer.{name}", fail)
     status, _, err = cli(*line.split())
     assert status == 1 and "Out of memory" in err and flag in err and other not in err
@@ -155,11 +156,13 @@ def test_memory_advice_names_the_commands_own_flags(cli, nasty, monkeypatch, lin
 @pytest.mark.parametrize("line", ["translate m -i F -o old", "demo --out a/b --device cpu"])
 def test_a_signal_leaves_nothing_behind(cli, nasty, monkeypatch, line, name):
     number = getattr(signal, name)
-    for place in ("Translator.load", "tasks.demo.fit_into"):
+    for place in ("Translator.load", "tasks.translation.demo.fit_into"):
         monkeypatch.setattr(
             f"minitransformer.{place}", lambda *_, **__: signal.raise_signal(number)
         )
-    monkeypatch.setattr("minitransformer.tasks.demo._SIZES", {"test": 1, "valid": 1, "train": 1})
+    monkeypatch.setattr(
+        "minitransformer.tasks.translation.demo._SIZES", {"test": 1, "valid": 1, "train": 1}
+    )
     Path("old").write_text("old")
     before = signal.signal(number, signal.SIG_DFL)  # whatever the tests were started with
     try:
@@ -239,7 +242,7 @@ def test_training_survives_its_terminal_or_saves_on_sighup(corpus, tmp_path, han
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "send"), [("SIGTERM", "kill"), ("SIGHUP", "killpg")])
 def test_a_terminated_gradcheck_leaves_no_process(name, send):
-    code = "import minitransformer.tasks.catalogue as c; c.usable_cores = lambda: 2; "
+    code = "import minitransformer.diagnostics.catalogue as c; c.usable_cores = lambda: 2; "
     code += "import signal; signal.signal(signal.SIGHUP, signal.SIG_DFL); "
     code += "from minitransformer.cli import main; main(['gradcheck'])"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

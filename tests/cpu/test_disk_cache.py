@@ -15,7 +15,7 @@ from minitransformer_kernels.cpu import disk_cache, jit, loss
 from numba.core import caching
 
 import minitransformer as mt
-from minitransformer.backend import twins
+from minitransformer.backend import dispatch
 
 
 def _fresh_kernel():
@@ -100,14 +100,14 @@ def test_no_folder_at_all(folder, monkeypatch):
 @pytest.mark.parametrize("broken", [lambda *_: 1 / 0, lambda *_: 0.0], ids=["fails", "is wrong"])
 def test_a_compiler_that_does_not_work_leaves_the_plain_ops(broken, monkeypatch, request):
     monkeypatch.setattr(loss, "_score", broken)
-    for remembered in (twins._cpu_kernels, twins._twins):
+    for remembered in (dispatch._cpu_kernels, dispatch._twins):
         remembered.cache_clear()
         request.addfinalizer(remembered.cache_clear)
     with pytest.warns(UserWarning, match="plain NumPy ops") as notices:
         for _ in range(2):
             got = mt.ops.cross_entropy(mt.Tensor(np.zeros((1, 2), "f4")), np.array([0]))
     assert len(notices) == 1 and float(got) == pytest.approx(np.log(2))
-    assert not twins.cpu_has_bf16()
+    assert not dispatch.cpu_has_bf16()
 
 
 @pytest.mark.slow

@@ -9,10 +9,11 @@ from minitransformer_kernels.contracts import CONTRACTS
 from minitransformer_kernels.cpu import TWINS
 
 import minitransformer as mt
-from minitransformer import backend, decoding, ops
+from minitransformer import backend, ops
+from minitransformer.autograd.accumulation import gradients_into
+from minitransformer.decoding import beam as decoding
+from minitransformer.ops.attention import Attention
 from minitransformer.ops.dense import Embedding
-from minitransformer.ops.dot_product import Attention
-from minitransformer.training.accumulation import accumulate_gradients
 from tests.odd_calls import assert_same_outcome, changes, ordinary_calls, several_changes
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # NumPy's, about empty means
@@ -56,8 +57,8 @@ def test_ids_and_lengths_may_change_before_backward():
 
 def test_a_total_of_another_size_is_not_written_to():
     table, room = mt.nn.parameter(np.ones((4, 2))), np.zeros((4, 2), np.float32)
-    with pytest.raises(ValueError, match="broadcast"):
-        accumulate_gradients(ops.embedding(table, np.array([3])).sum(), {table: room[:2]})
+    with pytest.raises(ValueError, match="broadcast"), gradients_into({table: room[:2]}):
+        ops.embedding(table, np.array([3])).sum().backward()
     assert not room.any()
 
 
@@ -67,7 +68,7 @@ def test_unaligned_and_mapped_arrays_take_the_twin(tmp_path):
     np.save(tmp_path / "x.npy", x)
     for array in (unaligned, np.load(tmp_path / "x.npy", mmap_mode="r")):
         y = ops.swiglu(mt.Tensor(array), mt.Tensor(x, requires_grad=True))
-        assert type(y._node.op) is TWINS["SwiGLU"]
+        assert type(y.node.op) is TWINS["SwiGLU"]
         np.testing.assert_allclose(y.data, x * x / (1 + np.exp(-x)), atol=1e-6)
 
 
@@ -81,13 +82,13 @@ def test_a_wide_beam_is_left_to_the_plain_function(k, fused):
 
 def test_translation_and_training_meet_every_contract(train, monkeypatch):
     """A contract that is too strict would cost only speed, so no other test would notice."""
-    verdicts, meets = [], backend.twins.meets_contract
+    verdicts, meets = [], backend.dispatch.meets_contract
 
     def noting(name, arrays, options):
         verdicts.append((name, meets(name, arrays, options)))
         return verdicts[-1][1]
 
-    monkeypatch.setattr(backend.twins, "meets_contract", noting)
+    monkeypatch.setattr(backend.dispatch, "meets_contract", noting)
     mt.Translator.load(train(device="cpu", d_model=32), device="cpu").translate(["A dog runs."])
     assert {name for name, met in verdicts if not met} == set()
     assert {"adam_update", "attend_to_slots", "likeliest_projected"} <= dict(verdicts).keys()

@@ -6,7 +6,7 @@ from minitransformer_kernels.cpu import TWINS, loss, top_k
 
 from minitransformer import backend, ops
 from minitransformer.autograd import Function, Tensor
-from minitransformer.decoding import likeliest, likeliest_projected
+from minitransformer.decoding.beam import likeliest, likeliest_projected
 from minitransformer.ops.norm import LayerNorm
 from minitransformer.optim import Adam
 
@@ -16,7 +16,7 @@ NOISE = ops.Noise(0.3, 4_000_000_000, np.array([3_999_999_999, 7], np.uint32))
 def run(function, arrays, dtype):
     tensors = [Tensor(a.astype(dtype), requires_grad=True) for a in arrays]
     y = function(*tensors)
-    module = type(y._node.op).__module__
+    module = type(y.node.op).__module__
     y.backward(np.random.default_rng(1).normal(size=y.shape))
     return module, [y.data, *(t.grad for t in tensors)]
 

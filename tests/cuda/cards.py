@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from minitransformer_kernels.cuda import KERNELS
 
-from minitransformer.backend import cuda_setup
+from minitransformer.hardware import cuda_setup
 
 needs_compiler = pytest.mark.skipif(
     cuda_setup.installed("numba-cuda") is None, reason="needs numba-cuda"

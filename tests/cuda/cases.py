@@ -2,18 +2,26 @@
 
 import numpy as np
 
-from minitransformer.decoding import likeliest
+from minitransformer.decoding.beam import likeliest
+from minitransformer.diagnostics import kernel_check
 from minitransformer.nn.cache import attend_to_slots
 from minitransformer.ops.activations import GELU, SwiGLU
-from minitransformer.ops.dense import Embedding, Linear, LinearReLU
-from minitransformer.ops.dot_product import Attention, Mask
-from minitransformer.ops.fused import Linears, ResidualPreNorm
-from minitransformer.ops.noise import Dropout, Noise
-from minitransformer.ops.norm import LayerNorm, Residual, ResidualNorm, RMSNorm
-from minitransformer.ops.probability import CrossEntropy, LinearCrossEntropy
+from minitransformer.ops.attention import Attention, Mask
+from minitransformer.ops.dense import Embedding, Linear
+from minitransformer.ops.dropout import Dropout, Noise
+from minitransformer.ops.fused import (
+    LinearCrossEntropy,
+    LinearReLU,
+    Linears,
+    Residual,
+    ResidualNorm,
+    ResidualPreNorm,
+)
+from minitransformer.ops.loss import CrossEntropy
+from minitransformer.ops.norm import LayerNorm
 from minitransformer.ops.relative import Rotate
+from minitransformer.ops.rms_norm import RMSNorm
 from minitransformer.optim import adam_update, clip_gradient
-from minitransformer.tasks import kernel_check
 
 _rng = np.random.default_rng(7)
 NOISE = Noise(0.4, 2**32 - 3, np.array([2**32 - 1, 2**32 - 2], np.uint32))  # every sum wraps

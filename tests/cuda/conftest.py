@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from minitransformer_kernels.cuda import gemm, launch
 
-from minitransformer.backend import twins
+from minitransformer.backend import dispatch
 from tests.cuda import cards
 
 
@@ -23,9 +23,9 @@ def _isolated(request, monkeypatch, cubin_cache):
     """No test reads the user's cache, or inherits another test's card."""
     if not (mockcard.is_active() and _needs_card(request)):  # the mock has its own cache
         monkeypatch.setenv("MINITRANSFORMER_CACHE", str(cubin_cache))
-    twins._twins.cache_clear()
+    dispatch._twins.cache_clear()
     yield
-    twins._twins.cache_clear()
+    dispatch._twins.cache_clear()
     launch._load.cache_clear()
     gemm._cublas.cache_clear()
 

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from minitransformer.backend import card, cuda_setup, devices, first_use, twins
+from minitransformer.backend import dispatch
+from minitransformer.hardware import cuda_setup, devices, first_use, gpu
 
 GOOD = {
     "cupy-cuda13x": "14.2.0",
@@ -66,8 +67,8 @@ class Machine:
         patch.setattr(cuda_setup, "_ON_MACOS", False)
         patch.setattr(cuda_setup, "driver_version", lambda: driver)
         patch.setattr(cuda_setup, "installed", self.packages.get)
-        patch.setattr(card, "_driver", self._driver)
-        patch.setattr(card, "run_python", self._try_apart)
+        patch.setattr(gpu, "_driver", self._driver)
+        patch.setattr(gpu, "run_python", self._try_apart)
         patch.setattr(first_use, "_run_check", self._check)
         self.restart()
 
@@ -77,11 +78,11 @@ class Machine:
 
     def restart(self):
         """Leave only what a new process would find."""
-        self._patch.setattr(card, "_chosen", None)
-        self._patch.setattr(card, "_opened", False)
+        self._patch.setattr(gpu, "_chosen", None)
+        self._patch.setattr(gpu, "_opened", False)
         self._patch.setattr(devices, "_card_failed", False)
         self._patch.setattr(first_use, "_results", {})
-        twins._twins.cache_clear()
+        dispatch._twins.cache_clear()
         self.events.clear()
 
     def _check(self, card, part, plan):

@@ -13,7 +13,7 @@ from benchmarks import gpu, gpu_suites
 from benchmarks.gpu_jobs import Figure
 from benchmarks.gpu_report import Report
 from benchmarks.gpu_suites import PYTEST, ROOT, Queue, Suite
-from minitransformer.backend import cuda_setup
+from minitransformer.hardware import cuda_setup
 
 
 @pytest.mark.slow

@@ -41,7 +41,7 @@ def test_kernel_assembles_cleanly(arch, name):
 @pytest.fixture
 def few_kernels(monkeypatch):
     few = {name: KERNELS[name] for name in ("scatter_f32", "scatter_bf16")}
-    monkeypatch.setattr("minitransformer.tasks.doctor.KERNELS", few)
+    monkeypatch.setattr("minitransformer.diagnostics.doctor.KERNELS", few)
 
 
 def _wasteful(x: Floats, i: Int) -> None:

@@ -12,10 +12,10 @@ from minitransformer import backend
 from minitransformer.backend import to_host
 from minitransformer.backend.precision import Plan
 from minitransformer.data.tokenizer import Specials
-from minitransformer.decoding import length_penalty
+from minitransformer.decoding.beam import length_penalty
+from minitransformer.decoding.gpu_search import CardSearch, _best_hypotheses
+from minitransformer.decoding.next_token import NextToken, banned_after
 from minitransformer.nn.cache import attend_to_slots
-from minitransformer.tasks.card_search import CardSearch, _best_hypotheses
-from minitransformer.tasks.next_token import NextToken, banned_after
 from tests.cuda import toys
 from tests.cuda.cards import require
 

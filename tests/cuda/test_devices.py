@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import minitransformer as mt
-from minitransformer.backend.devices import pick_device
 from minitransformer.cli import gpu
 from minitransformer.errors import UserError
+from minitransformer.hardware.devices import pick_device
 from tests.cuda.machines import GOOD, GOOD_12, MISMATCH, Machine
 
 _TO_12 = 'nvidia-nvvm nvidia-nvjitlink`, then run `pip install ".[cuda12]"`'
@@ -30,7 +30,7 @@ def test_the_cpu_is_chosen_without_heavy_imports():
     code = """
 import sys
 sys.modules["cupy"] = None
-from minitransformer.backend.devices import pick_device
+from minitransformer.hardware.devices import pick_device
 print(pick_device("cpu", "plain", print), pick_device("auto", "fused", print, training=True))
 print({"numba", "minitransformer_kernels.cuda"} & set(sys.modules))
 """

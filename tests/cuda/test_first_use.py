@@ -15,16 +15,17 @@ from minitransformer_kernels.cuda import TWINS, adam, compiler, variants
 import minitransformer as mt
 from minitransformer import backend, ops
 from minitransformer.autograd import Tensor
-from minitransformer.backend import cuda_setup, first_use, twins
-from minitransformer.backend.devices import pick_device, pick_plan
+from minitransformer.backend import dispatch
 from minitransformer.backend.precision import Plan
-from minitransformer.backend.ranks import Ranks
 from minitransformer.cli import gpu
 from minitransformer.config import Config
+from minitransformer.diagnostics import kernel_check
 from minitransformer.files import cache_folder
+from minitransformer.hardware import cuda_setup, first_use
+from minitransformer.hardware.devices import pick_device, pick_plan
+from minitransformer.hardware.mpi import Ranks
 from minitransformer.ops.norm import LayerNorm
-from minitransformer.tasks import kernel_check
-from minitransformer.tasks.following import follow
+from minitransformer.tasks.common.mpi_worker import follow
 from tests.corpus import MICRO
 from tests.cuda import toys
 from tests.cuda.cards import needs_mock
@@ -217,7 +218,7 @@ def test_the_holder_of_an_exclusive_card_runs_the_check_itself(
     machine, child, monkeypatch, found, complaint
 ):
     def problems(part, plan):
-        assert twins._fused.get()  # whatever mode the caller is in
+        assert dispatch._fused.get()  # whatever mode the caller is in
         assert first_use.kernel_problem(pytest.fail, "gemm") is None  # and no check in a check
         if isinstance(found, Exception):
             raise found
@@ -331,5 +332,5 @@ def test_arrays_moved_by_hand_get_the_same_protection(card, no_results, monkeypa
 
     monkeypatch.setattr(first_use, "_run_check", lambda *_: None)
     first_use.forget()
-    twins._twins.cache_clear()
+    dispatch._twins.cache_clear()
     assert backend.choose(LayerNorm, x, gain, bias) is TWINS["LayerNorm"]

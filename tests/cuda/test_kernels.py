@@ -7,11 +7,11 @@ from minitransformer_kernels.cuda import KERNELS, TWINS, loss, scaling
 
 from minitransformer import backend
 from minitransformer.backend import to_host
-from minitransformer.decoding import likeliest
-from minitransformer.ops.dot_product import Attention, Mask
-from minitransformer.ops.noise import keep_mask
+from minitransformer.decoding.beam import likeliest
+from minitransformer.diagnostics import kernel_check
+from minitransformer.ops.attention import Attention, Mask
+from minitransformer.ops.dropout import keep_mask
 from minitransformer.ops.norm import LayerNorm
-from minitransformer.tasks import kernel_check
 from tests.cuda.cards import device_for, require
 from tests.cuda.cases import CASES, HALF_CASES, NOISE, normal
 
@@ -80,7 +80,7 @@ def test_broadcast_dy_repeats_exactly_and_arguments_are_unchanged(xp, name):
     case = CASES[name]
     inputs = [xp.array(x) for x in case.inputs]
     options = {
-        key: kernel_check._moved(value, device_for(xp)) for key, value in case.options.items()
+        key: kernel_check.moved_to(value, device_for(xp)) for key, value in case.options.items()
     }
     runs = []
     for layout in (lambda dy: dy, lambda dy: dy.copy()):

@@ -53,7 +53,7 @@ def test_steps_in_bf16_are_replayed_as_graphs(card, name):
 
 @plain_and_fused
 def test_using_each_model(card, kernels):
-    tokenizer = mt.Tokenizer._train(toys.ENGLISH + toys.GERMAN, 40, ["[MASK]"])
+    tokenizer = mt.Tokenizer.train_on_stream(toys.ENGLISH + toys.GERMAN, 40, ["[MASK]"])
     config = mt.ModelConfig(**toys.SHAPE, vocab_size=len(tokenizer), positions="rope")
 
     def use(device):

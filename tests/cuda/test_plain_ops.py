@@ -1,6 +1,8 @@
 """Every plain op gives on CuPy what it gives on NumPy."""
 
+import importlib
 import inspect
+import pkgutil
 
 import numpy as np
 import pytest
@@ -8,14 +10,7 @@ import pytest
 from minitransformer import backend, ops
 from minitransformer.autograd import Tensor, concatenate, general
 from minitransformer.ops import (
-    activations,
-    dense,
-    dot_product,
     fused,
-    noise,
-    norm,
-    probability,
-    relative,
 )
 from minitransformer.ops.functions import linears
 from tests.cuda.cases import NOISE, normal
@@ -48,7 +43,7 @@ CALLS = {
         _D,
         _D,
     ),
-    "move": (lambda x: x._moved("cpu")._moved(backend.device_of(x.data)), _X),
+    "move": (lambda x: x.moved_to("cpu").moved_to(backend.device_of(x.data)), _X),
     "relu": (ops.relu, _X),
     "embedding": (lambda table: ops.embedding(table, _IDS, 2), (5, 4)),
     "softmax": (ops.softmax, _X),
@@ -98,6 +93,7 @@ def test_no_op_is_left_out(monkeypatch):
     monkeypatch.setattr(backend, "choose", lambda op, *a, **k: used.add(op) or choose(op, *a, **k))
     for function, *shapes in CALLS.values():
         _run(function, [normal(*shape) for shape in shapes], "cpu")
-    modules = general, activations, dense, dot_product, fused, noise, norm, probability, relative
+    names = [f"ops.{found.name}" for found in pkgutil.iter_modules(ops.__path__)]
+    modules = [general, *(importlib.import_module(f"minitransformer.{name}") for name in names)]
     exported = [getattr(module, name) for module in modules for name in module.__all__]
     assert used == {op for op in exported if inspect.isclass(op) and "backward" in vars(op)}

@@ -9,14 +9,16 @@ from minitransformer_kernels.cuda.launch import Kernel
 from minitransformer_kernels.cuda.tensor_core import TensorCoreAttention
 
 from minitransformer import backend
-from minitransformer.backend import first_use, twins
-from minitransformer.backend.devices import pick_plan
+from minitransformer.backend import usable
 from minitransformer.backend.precision import Plan, mixed_precision
+from minitransformer.decoding import gpu_search
+from minitransformer.diagnostics import kernel_check
 from minitransformer.errors import UserError
+from minitransformer.hardware import first_use
+from minitransformer.hardware.devices import pick_plan
+from minitransformer.ops.attention import Attention, Mask
 from minitransformer.ops.dense import Linear
-from minitransformer.ops.dot_product import Attention, Mask
 from minitransformer.ops.norm import LayerNorm
-from minitransformer.tasks import card_search, kernel_check
 from tests.cuda.cards import SCALAR_KERNELS, require
 from tests.cuda.machines import GOOD, GOOD_12, MISMATCH, Machine
 from tests.cuda.toys import Bigram
@@ -108,7 +110,9 @@ def test_a_failed_part_is_the_only_one_given_up(machine, part, plan, message, ex
 
 @pytest.mark.gpu
 def test_without_gemm_the_other_twins_stay(card, monkeypatch):
-    monkeypatch.setattr(twins, "kernel_problem", lambda say, part=None: part and "It went wrong.")
+    monkeypatch.setattr(
+        usable, "kernel_problem", lambda part: "It went wrong." if part == "gemm" else None
+    )
     x = card.ones((2, 2), np.float32)
     with pytest.warns(UserWarning, match="CuPy's matrix products"):
         assert backend.choose(Linear, x, x, x[0]) is Linear
@@ -152,7 +156,7 @@ def test_the_parts_together_launch_every_kernel(on_trial, monkeypatch):
     require(on_trial, "bf16")
     launched = set()
     monkeypatch.setattr(Kernel, "_launch", lambda kernel, *_: launched.add(kernel.name))
-    monkeypatch.setattr(card_search, "_best_hypotheses", lambda *_: [])  # there is no history
+    monkeypatch.setattr(gpu_search, "_best_hypotheses", lambda *_: [])  # there is no history
     with np.errstate(all="ignore"):  # the results are uninitialised
         for part, plan in _PARTS:
             assert any(list(kernel_check.problems(part, plan)))

@@ -5,8 +5,8 @@ import pytest
 
 import minitransformer as mt
 from minitransformer.backend.precision import Plan
+from minitransformer.runs.tensor_files import read_tensors
 from minitransformer.training.card_gradients import CardGradients
-from minitransformer.training.tensor_files import read_tensors
 from tests.cuda import toys
 from tests.cuda.cards import require
 from tests.cuda.toys import Bigram, assert_same, batch, train, transformer

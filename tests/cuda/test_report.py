@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from minitransformer import cli
-from minitransformer.backend import first_use
 from minitransformer.backend.precision import Plan
-from minitransformer.tasks import report, speed
+from minitransformer.diagnostics import report, speed
+from minitransformer.hardware import first_use
 from tests.cuda.machines import GOOD, MISMATCH, Machine
 
 

@@ -10,7 +10,7 @@ from minitransformer_kernels.cuda import KERNELS, TWINS, launch
 from minitransformer_kernels.cuda.variants import numpy_dtype
 
 from minitransformer.backend import to_host
-from minitransformer.ops.dot_product import Attention, Mask
+from minitransformer.ops.attention import Attention, Mask
 from tests.cuda.cards import device_for, needs_mock, require
 
 

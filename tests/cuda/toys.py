@@ -7,9 +7,9 @@ import numpy as np
 import minitransformer as mt
 from minitransformer.backend import to_host
 from minitransformer.backend.precision import FLOAT32
-from minitransformer.backend.threads import Workers
 from minitransformer.data.tokenizer import PAD
-from minitransformer.tasks.validation import Validator
+from minitransformer.hardware.threads import Workers
+from minitransformer.tasks.common.validation import Validator
 from minitransformer.training.gradients import Gradients
 from minitransformer.training.loop import Validation
 

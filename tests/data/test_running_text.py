@@ -7,7 +7,7 @@ from minitransformer.data.tokenizer import BOS, EOS, Tokenizer
 from minitransformer.errors import UserError
 
 WORDS = ["a", "dog", "sees", "the", "cat.", "größer"]
-TOKENIZER = Tokenizer._train([" ".join(WORDS)], 40, [MASK])
+TOKENIZER = Tokenizer.train_on_stream([" ".join(WORDS)], 40, [MASK])
 TEXT = RunningText(TOKENIZER)
 lines = st.lists(st.lists(st.sampled_from(WORDS), max_size=12).map(" ".join), min_size=1)
 

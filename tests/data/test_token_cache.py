@@ -7,7 +7,7 @@ import pytest
 
 from minitransformer.data import spool
 from minitransformer.data.token_cache import TokenCache
-from minitransformer.tasks.translation import Translation
+from minitransformer.tasks.translation.training import Translation
 from tests.corpus import metrics
 
 

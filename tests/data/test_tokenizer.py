@@ -82,9 +82,9 @@ def test_unseen_characters_are_unknown(tokenizer):
 
 
 def test_lost_characters_are_listed_once_in_order(tokenizer):
-    assert tokenizer._lost(TEXTS) == []
+    assert tokenizer.lost_characters(TEXTS) == []
     texts = ["\x1b[1mwarm\t\u00a0ж", "\u2060", "▁ я ж", "wa\u00adrm z\u030c"]
-    assert tokenizer._lost(texts) == ["ж", "▁", "я", "\u00ad", "ž"]
+    assert tokenizer.lost_characters(texts) == ["ж", "▁", "я", "\u00ad", "ž"]
 
 
 def test_nothing_visible_has_no_ids(tokenizer):

@@ -5,8 +5,8 @@ import pytest
 
 import minitransformer as mt
 from minitransformer.config import KINDS
+from minitransformer.models.size import parameter_count
 from minitransformer.nn.relative import alibi_slopes
-from minitransformer.tasks.building import parameter_count
 
 IDS = np.array([[4, 5, 6, 7, 8, 9], [9, 4, 4, 10, 0, 0]])
 DECODERS = [KINDS["gpt"], KINDS["llama"] | {"kv_heads": 1}, {"positions": "alibi", "kv_heads": 1}]

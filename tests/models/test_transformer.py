@@ -3,7 +3,7 @@ import pytest
 
 import minitransformer as mt
 from minitransformer.config import Config
-from minitransformer.tasks.building import parameter_count
+from minitransformer.models.size import parameter_count
 
 SOURCES, TARGETS = [[4, 5, 6, 7, 8], [9, 4]], [[5, 5], [6, 7, 8, 9]]
 VARIANTS = [{}, {"norm": "post"}, {"positions": "learned"}, {"heads": 3, "d_k": 5, "d_v": 2}]

@@ -9,7 +9,7 @@ import minitransformer as mt
 from minitransformer.autograd.engine import Node, count_users
 from minitransformer.nn.module import _walk
 
-TOKENIZER = mt.Tokenizer._train(["a dog runs", "ein Hund rennt"], 40, ["[MASK]"])
+TOKENIZER = mt.Tokenizer.train_on_stream(["a dog runs", "ein Hund rennt"], 40, ["[MASK]"])
 PAIRS = mt.Batch.of([[5, 6, 7], [8]], [[8, 9], [4, 5, 6]])
 BATCHES = {mt.BERT: mt.Batch.blanks([[5, 6, 7], [8, 4]], [[0, 2], [1]], [[4, 9], [5]])}
 MODELS = pytest.mark.parametrize("kind", [mt.Transformer, mt.T5, mt.GPT, mt.BERT])
@@ -148,7 +148,7 @@ def test_a_replaced_op_is_used(name, monkeypatch):
 
 
 def fused_ops(model):
-    nodes = [node for node in count_users(model.loss(PAIRS)._node) if isinstance(node, Node)]
+    nodes = [node for node in count_users(model.loss(PAIRS).node) if isinstance(node, Node)]
     names = {type(node.op).__name__ for node in nodes}
     return names & {"LinearReLU", "Linears", "ResidualNorm", "LinearCrossEntropy"}
 

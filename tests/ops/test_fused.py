@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import minitransformer as mt
+from minitransformer.autograd.accumulation import gradients_into
 from minitransformer.autograd.engine import Node, count_users
+from minitransformer.ops.deferred import fusing
 from minitransformer.ops.functions import linears
-from minitransformer.ops.fused import fusing
-from minitransformer.training.accumulation import accumulate_gradients
 
 NOISE = mt.ops.Noise(0.3, 1, np.array([2, 0], np.uint32))
 BATCH = mt.Batch.of([[4, 5, 6], [7]], [[8], [9, 10]])
@@ -21,7 +21,7 @@ def tensors(*shapes):
 
 
 def ops_in(y):
-    return [type(node.op).__name__ for node in count_users(y._node) if isinstance(node, Node)]
+    return [type(node.op).__name__ for node in count_users(y.node) if isinstance(node, Node)]
 
 
 def transformer():
@@ -127,7 +127,8 @@ def test_a_changed_projection_is_called(change, cross, monkeypatch):
 def test_kernels_add_to_the_totals_what_backward_would():
     model = transformer()
     totals = {p: np.ones_like(p.data) for p in model.parameters()}
-    accumulate_gradients(model.loss(BATCH), totals, np.float32(0.5))
+    with gradients_into(totals):
+        model.loss(BATCH).backward(np.float32(0.5))
     model.loss(BATCH).backward()
     for p, total in totals.items():
         np.testing.assert_allclose(total, 1 + p.grad / 2, atol=1e-5)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import minitransformer as mt
-from minitransformer.ops.noise import keep_mask
+from minitransformer.ops.dropout import keep_mask
 
 
 def tensor(*shape, seed=0):

@@ -29,7 +29,7 @@ def scores(monkeypatch):
 
     def arrange(*values):
         results = (Validation([v], {"valid_bleu": v}, "scripted", []) for v in values)
-        target = "minitransformer.tasks.validation.Validator.__call__"
+        target = "minitransformer.tasks.common.validation.Validator.__call__"
         monkeypatch.setattr(target, lambda self: next(results))
 
     return arrange

@@ -8,9 +8,9 @@ import pytest
 
 import minitransformer as mt
 from minitransformer.cli import main
-from minitransformer.tasks.settings import stored_config
-from minitransformer.training.metrics import Metrics
-from minitransformer.training.run_folder import RunFolder
+from minitransformer.runs.folder import RunFolder
+from minitransformer.runs.metrics import Metrics
+from minitransformer.runs.settings import stored_config
 from tests.corpus import MICRO, PAIRS, contents, model_bytes
 from tests.training.test_runs import LONGER, crash, flip_a_bit
 

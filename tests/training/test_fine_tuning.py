@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import minitransformer as mt
-from minitransformer.training.run_folder import RunFolder
+from minitransformer.runs.folder import RunFolder
 from tests.corpus import MICRO, PAIRS, metrics, model_bytes, write_aligned
 from tests.training.test_runs import crash, learning
 
@@ -95,7 +95,7 @@ def test_a_longer_budget_must_beat_the_start_and_any_earlier_ending(tune, run, m
     def judge(*_):
         return [0.0, next(chrf)], "BLEU", 0.0, []
 
-    monkeypatch.setattr("minitransformer.tasks.translation.Translation.judge", judge)
+    monkeypatch.setattr("minitransformer.tasks.translation.training.Translation.judge", judge)
     assert same_weights(tune(max_steps=2), run) and NO_GAIN in capsys.readouterr().err
     better = model_bytes(tuned := tune(max_steps=4, resume=True))
     assert kept(tuned) == "step 4"
@@ -107,7 +107,7 @@ def test_a_falling_loss_is_mentioned_though_the_score_did_not_rise(
     tune, monkeypatch, capsys, tmp_path
 ):
     bleu = iter([50.0, 40.0])
-    judge = "minitransformer.tasks.translation.Translation.judge"
+    judge = "minitransformer.tasks.translation.training.Translation.judge"
     monkeypatch.setattr(judge, lambda *_: ([next(bleu), 0.0], "BLEU", 0.0, []))
     tune(lr=0.001, valid=(tmp_path / "train.en", tmp_path / "train.de"))
     said = capsys.readouterr().err

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import minitransformer as mt
-from minitransformer.backend.threads import workers
+from minitransformer.hardware.threads import workers
 from minitransformer.training.gradients import Gradients
 
 RNG = np.random.default_rng(0)

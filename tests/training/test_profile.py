@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import minitransformer as mt
-from minitransformer.backend.stopwatch import Lap, stopwatch
-from minitransformer.backend.threads import Workers
+from minitransformer.hardware.stopwatch import Lap, stopwatch
+from minitransformer.hardware.threads import Workers
 from minitransformer.training.profile import Profile
 from tests.corpus import model_bytes
 

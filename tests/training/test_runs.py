@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import minitransformer as mt
+from minitransformer.runs.folder import RunFolder
 from minitransformer.training.gradients import Gradients
-from minitransformer.training.run_folder import RunFolder
 from tests.corpus import PAIRS, contents, metrics, model_bytes, write_aligned
 
 LONGER = {"max_steps": 40, "valid_every": 15, "save_every": 4}

@@ -10,7 +10,7 @@ from course import gpu
 from minitransformer_kernels.emulator import cuda
 from render import CHAPTERS
 
-from minitransformer.backend import cuda_setup
+from minitransformer.hardware import cuda_setup
 from tests.tutorials.sources import solved
 
 # The number of axes of each kernel's arrays.

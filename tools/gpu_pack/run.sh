@@ -24,7 +24,7 @@ fi
 {
   nvidia-smi --query-gpu=name,driver_version,compute_mode --format=csv,noheader
   python3 - <<'PY' || { echo "Stopping early: nothing can run."; exit 1; }
-from minitransformer.backend.cuda_setup import card_problem, compiler_problem, installed
+from minitransformer.hardware.cuda_setup import card_problem, compiler_problem, installed
 
 names = """numpy numba llvmlite numba-cuda cuda-core cuda-bindings nvidia-nvvm nvidia-nvjitlink
 nvidia-cublas ml_dtypes cupy-cuda13x torch"""

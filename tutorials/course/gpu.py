@@ -7,7 +7,7 @@ from types import FunctionType
 import numpy as np
 from minitransformer_kernels import emulator
 
-from minitransformer.backend import cuda_setup
+from minitransformer.hardware import cuda_setup
 
 
 @cache

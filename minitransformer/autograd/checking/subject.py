@@ -70,7 +70,7 @@ class Subject:
         found = {t: name for name, t in getattr(owner, "named_parameters", dict)().items()}
         names = {t: name for layer in layers[::-1] for name, t in layer.named_parameters().items()}
         y, inputs = self._forward(), set(self.inputs.values())
-        for leaf in count_users(y._node or y):
+        for leaf in count_users(y.node or y):
             if isinstance(leaf, Tensor) and leaf.requires_grad and leaf not in inputs:
                 found.setdefault(leaf, names.get(leaf, "captured"))
         parameters: dict[str, Tensor] = {}
@@ -108,7 +108,7 @@ class Subject:
         for name, tensor in self.tensors.items():
             if not np.array_equal(tensor.data, values[name], equal_nan=True):
                 raise BrokenOpError(f"forward changed {name} in place. Work on a copy.")
-        ops = [node.op for node in count_users(y._node or y) if isinstance(node, Node)]
+        ops = [node.op for node in count_users(y.node or y) if isinstance(node, Node)]
         self.ran_fused = any(
             type(op).__module__.startswith("minitransformer_kernels") for op in ops
         )

@@ -13,22 +13,22 @@ from typing import Any
 import filelock
 
 from minitransformer import plots
-from minitransformer.backend.ranks import launched_ranks
 from minitransformer.config import Config, Preset, flag
 from minitransformer.errors import Diverged, UserError
 from minitransformer.files import atomic_write, command_line
+from minitransformer.hardware.mpi import launched_ranks
+from minitransformer.models.size import check_memory
 from minitransformer.progress import Progress
+from minitransformer.runs.folder import RunFolder
+from minitransformer.runs.metrics import Metrics
+from minitransformer.runs.settings import describe_changes, named_settings, resolve, stored_config
 from minitransformer.tasks.ablation.record import Record
 from minitransformer.tasks.ablation.table import markdown, summarise
 from minitransformer.tasks.ablation.variations import PAPER, Changes, from_file, from_table_3
-from minitransformer.tasks.building import check_memory
-from minitransformer.tasks.fitting import Job, fit_into
-from minitransformer.tasks.preparation import read_texts
-from minitransformer.tasks.settings import describe_changes, named_settings, resolve, stored_config
-from minitransformer.tasks.task import Pair
-from minitransformer.tasks.translation import Translation
-from minitransformer.training.metrics import Metrics
-from minitransformer.training.run_folder import RunFolder
+from minitransformer.tasks.common.fitting import Job, fit_into
+from minitransformer.tasks.common.preparation import read_texts
+from minitransformer.tasks.common.task import Pair
+from minitransformer.tasks.translation.training import Translation
 
 __all__ = ["ablate"]
 

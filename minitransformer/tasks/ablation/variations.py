@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from minitransformer.config import Config, flag
 from minitransformer.errors import UserError
+from minitransformer.runs.settings import check_names, read_toml
 from minitransformer.tasks.ablation.record import NAME
-from minitransformer.tasks.settings import check_names, read_toml
 
 __all__ = ["PAPER", "Changes", "from_file", "from_table_3"]
 

@@ -4,8 +4,8 @@ import numpy as np
 
 import minitransformer as mt
 from course.checking import Exercise, Hint
-from minitransformer.decoding import length_penalty
-from minitransformer.scoring import score
+from minitransformer.decoding.beam import length_penalty
+from minitransformer.scoring.bleu_chrf import score
 
 _EOS = 3
 

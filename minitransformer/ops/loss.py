@@ -1,0 +1,35 @@
+"""The training loss: cross-entropy, with label smoothing."""
+
+from minitransformer.autograd import Function
+from minitransformer.backend import Array, array_module, fusable
+from minitransformer.ops.softmax import LogSoftmax
+
+__all__ = ["CrossEntropy"]
+
+
+@fusable
+class CrossEntropy(Function):
+    """L = -sum_v q_v log p_v with p = softmax(logits), summed over the rows.
+
+    Label smoothing (paper section 5.4) spreads a little of the target over all V classes:
+        q = (1 - smoothing) * one_hot(target) + smoothing / V
+    log p_v = logit_v - log sum exp(logits), and q sums to 1, so
+        dlogits = p - q
+    Rows whose target is `ignore` (padding) add nothing.
+    """
+
+    def forward(
+        self, logits: Array, *, targets: Array, smoothing: float = 0.0, ignore: int = -1
+    ) -> Array:
+        xp = array_module(logits)
+        V = logits.shape[-1]
+        log_p = LogSoftmax().forward(logits)  # (..., V)
+        one_hot = (targets[..., None] == xp.arange(V)).astype(logits.dtype)
+        q = (1 - smoothing) * one_hot + smoothing / V
+        real = (targets != ignore)[..., None]
+        self.saved = log_p, q, real
+        return -(q * xp.where(real & (q > 0), log_p, 0)).sum()  # 0 log 0 counts as 0
+
+    def backward(self, dloss: Array) -> Array:
+        log_p, q, real = self.saved
+        return dloss * real * (array_module(q).exp(log_p) - q)

@@ -1,0 +1,64 @@
+"""The first version of T5 in our `T5`."""
+
+from typing import Any
+
+from minitransformer.models import T5
+from minitransformer.pretrained.terms import Family, Renamer, Settings
+
+__all__ = ["FAMILY"]
+
+
+def _settings(theirs: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
+    theirs.alias(hidden_size="d_model", head_dim="d_kv")
+    theirs.alias(num_attention_heads="num_heads", num_hidden_layers="num_layers")
+    theirs.only("is_gated_act", False)
+    for key in ("feed_forward_proj", "dense_act_fn"):
+        theirs.only(key, "relu")
+    theirs.only("scale_decoder_outputs", True)
+    theirs.only("num_decoder_layers", theirs.size("num_layers"))
+    buckets = theirs.size("relative_attention_num_buckets", 32)
+    reach = theirs.size("relative_attention_max_distance", 128)
+    if not 4 <= buckets < 2 * reach:
+        raise theirs.refusal("relative_attention_num_buckets", f"4 to {2 * reach - 1} make sense")
+    return {
+        "layers": theirs.size("num_layers"),
+        "d_model": theirs.size("d_model"),
+        "d_ff": theirs.size("d_ff"),
+        "heads": theirs.size("num_heads"),
+        "d_k": theirs.size("d_kv"),
+        "d_v": theirs.size("d_kv"),
+        "max_length": theirs.size("n_positions", 512),
+        "vocab_size": theirs.size("vocab_size"),
+        "norm_type": "rms",
+        "norm_eps": theirs.get("layer_norm_epsilon", 1e-6),
+        "bias": False,
+    }, {"buckets": buckets, "reach": reach}
+
+
+def _rename(move: Renamer, layers: int) -> None:
+    ties = "encoder.embed_tokens.weight", "decoder.embed_tokens.weight", "lm_head.weight"
+    move.copy("embedding.table", "shared.weight", *ties)
+    table = "relative_attention_bias.weight"
+    move.ignore(f"decoder.block.0.layer.1.EncDecAttention.{table}")  # stored, but never used
+    for stack in ("encoder", "decoder"):
+        move.norm(f"{stack}_norm", f"{stack}.final_layer_norm", bias=False)
+        first = f"{stack}.block.0.layer.0.SelfAttention"
+        move.copy(f"{stack}.0.self_attention.layer.table", f"{first}.{table}")
+        cross = ["cross_attention"] if stack == "decoder" else []
+        for i in range(layers):
+            for place, part in enumerate(["self_attention", *cross, "feed_forward"]):
+                _sublayer(move, f"{stack}.{i}.{part}", f"{stack}.block.{i}.layer.{place}")
+
+
+def _sublayer(move: Renamer, ours: str, theirs: str) -> None:
+    move.norm(f"{ours}.norm", f"{theirs}.layer_norm", bias=False)
+    if ours.endswith("feed_forward"):
+        move.linear(f"{ours}.layer.widen", f"{theirs}.DenseReluDense.wi", bias=False)
+        move.linear(f"{ours}.layer.narrow", f"{theirs}.DenseReluDense.wo", bias=False)
+    else:
+        kind = "SelfAttention" if ours.endswith("self_attention") else "EncDecAttention"
+        move.attention(ours, f"{theirs}.{kind}", "q k v o", bias=False)
+
+
+_HARMLESS = "dropout_rate classifier_dropout initializer_factor prefix"
+FAMILY = Family("translation", ("T5ForConditionalGeneration",), T5, _settings, _rename, _HARMLESS)

@@ -1,0 +1,3 @@
+"""BLEU and chrF for translations, and bracket F1 for parse trees."""
+
+__all__: list[str] = []

@@ -1,0 +1,248 @@
+"""From files of text to a run folder: the one path that every task and every rank takes."""
+
+import os
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from minitransformer import backend
+from minitransformer.backend.precision import Plan
+from minitransformer.config import Config, Preset
+from minitransformer.data.batching import Batch, Steps
+from minitransformer.data.tokenizer import Tokenizer
+from minitransformer.errors import UserError
+from minitransformer.hardware.devices import pick_device, pick_plan
+from minitransformer.hardware.mpi import Ranks, launched
+from minitransformer.hardware.threads import workers
+from minitransformer.models.size import check_memory
+from minitransformer.progress import Progress
+from minitransformer.runs.folder import RunFolder, set_aside
+from minitransformer.runs.settings import first_ranks, named_settings, resolve, stored_config
+from minitransformer.tasks.common import advice
+from minitransformer.tasks.common.building import ModelMaker, build, card_memory, maker_name
+from minitransformer.tasks.common.mpi_worker import follow
+from minitransformer.tasks.common.preparation import Texts, read_texts, tokenise
+from minitransformer.tasks.common.task import Task
+from minitransformer.tasks.common.trained import check_task
+from minitransformer.tasks.common.validation import Validator
+from minitransformer.training.budget import Budget
+from minitransformer.training.interrupts import Interrupted
+from minitransformer.training.loop import Trainer
+from minitransformer.training.plugins import Plugins, take_plugins
+from minitransformer.training.profile import ProfiledTrainer
+
+__all__ = ["Job", "fit", "fit_into"]
+
+_Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a command brings to a run, beyond the settings that the run stores."""
+
+    task: Task
+    progress: Progress
+    started: float  # by `time.monotonic`; minutes count from here
+    maker: ModelMaker | None = None
+    profile: bool = False
+    resume_with: str | None = None  # the command to print on Ctrl-C, if not the task's own
+    named: dict[str, Any] = field(default_factory=dict)  # settings chosen in this command
+    plugins: Plugins = field(default_factory=Plugins)
+
+    @property
+    def builder(self) -> ModelMaker:
+        return self.maker or self.task.product._architecture
+
+
+def fit(
+    job: Job,
+    out: _Path,
+    settings: dict[str, Any],
+    preset: Preset | None,
+    config_file: _Path | None,
+    resume: bool,
+) -> Any:
+    """Train a new run or resume one. Under MPI rank 0 does all of that, and the others follow."""
+    folder = RunFolder(out)
+    with launched() as ranks:
+        if ranks and ranks.rank:
+            return follow(ranks, job.task.product, job.builder)
+        with folder.locked(resume):
+            earlier = folder if folder.config_path.exists() else None
+            data = config_file or settings.get("train") or settings.get("dataset")
+            if earlier:
+                check_task(folder, job.task.product._task)
+            elif resume and not data:
+                raise UserError(f"{folder.path} holds no run to resume, and no data was given.")
+            settings, plugins = take_plugins(settings, named_settings({}, config_file))
+            count = ranks.size if ranks else 1
+            defaults, kind = job.task.defaults, job.task.kind
+            config = resolve(settings, preset, config_file, earlier, defaults, count, kind=kind)
+            named = named_settings(settings | {"preset": preset}, config_file)
+            job = replace(job, named=named, plugins=plugins)
+            trained = fit_into(job, folder, config, ranks)
+        if ranks:
+            ranks.tell("end", config, trained.tokenizer.to_bytes(), trained.model.weights())
+        return trained
+
+
+def fit_into(job: Job, folder: RunFolder, config: Config, ranks: Ranks | None = None) -> Any:
+    """Train into a folder that the caller has locked."""
+    task, say, stacks = job.task, job.progress.say, job.task.product._stacks
+    task.check(config)
+    job.plugins.check(config)
+    check_memory(config, vocab_size=0, batch_tokens=0, stacks=stacks)
+    if ranks:
+        ranks.take_card(config.device)
+    device, kernels = pick_device(config.device, config.kernels, say, training=True)
+    if job.profile and device == "cuda":
+        raise UserError("--profile times ops on the CPU, so add --device cpu.")
+    plan = _plan(folder, config, device, kernels, job.progress)
+    texts = read_texts(task, config, folder.path, say)
+    record = {
+        "task": task.product._task,
+        **({"kind": task.kind} if task.kind else {}),
+        "model": maker_name(job.builder),
+        "settings": asdict(config),
+        "data": texts.fingerprints,
+        "ranks": _ranks_in_a_step(folder, config, ranks),
+    }
+    tokenizer, model = _starting_point(job, folder, record, config, texts)
+    pairs = tokenise(task, texts, tokenizer, config, folder.path, say)
+    largest = min(config.batch_tokens, int(pairs.train.lengths.max(1).sum()))
+    check_memory(config, len(tokenizer), largest if device == "cpu" else 0, stacks)
+    with card_memory(device):
+        model = (model or build(config, len(tokenizer), job.builder)).to(device)
+
+    def trained(quiet: bool = False) -> Any:
+        made = task.product(model, tokenizer, kernels=kernels, threads=config.threads, quiet=quiet)
+        made._plan, made._run = plan, folder.path.absolute()
+        return made
+
+    def make(sources: Any, targets: Any, rng: Any) -> Batch:
+        return task.batch(sources, targets, len(tokenizer), rng)
+
+    accumulate = config.accumulate * record["ranks"]
+    steps = Steps(pairs.train, config.batch_tokens, accumulate, config.seed, make)
+    threads = config.threads or (ranks.cores if ranks else None)
+    with backend.use_kernels(kernels), workers(threads, device) as pool:
+        validate = Validator(task, trained(quiet=True), texts.valid, pairs.valid, config, pool)
+        budget = Budget(config, steps.per_epoch, validate.tokens, job.started)
+        with card_memory(device):
+            trainer = (ProfiledTrainer if job.profile else Trainer)(
+                model,
+                steps,
+                validate,
+                config,
+                budget,
+                folder,
+                pool,
+                job.progress,
+                plan,
+                ranks,
+                job.plugins,
+            )
+        if not trainer.resume():
+            model.load_weights(folder.read_model())
+            return trained()
+        folder.write_config(record)
+        folder.write_tokenizer(tokenizer.to_bytes())
+        _announce(trainer, stacks, f"{device}, {kernels} kernels, {plan}")
+        advice.on_idle_settings(trainer, job.named, device, say)
+        if config.init_from and not trainer.state.step:
+            advice.on_fine_tuning(config, texts.valid if task.paired else [], say)
+        if ranks:
+            ranks.tell("begin", config, tokenizer.to_bytes(), model.weights())
+            route = ranks.link(device)
+            say(f"{ranks.size} ranks share {steps.accumulate} batch(es) a step, {route}.")
+            if ranks.size > steps.accumulate:
+                say("Warning: some ranks are idle, since a run keeps the size of its first steps.")
+        try:
+            with card_memory(device, config, folder):
+                trainer.run()
+        except Interrupted:
+            if trainer.state.best_step == 0:
+                say("No validation has beaten the starting weights, so the model is still those.")
+            say(f"Saved at step {trainer.state.step:,}. To continue:")
+            launcher = f"mpiexec -n {ranks.size} " if ranks and not job.maker else ""
+            say(f"  {launcher}{job.resume_with or folder.resume_command()}")
+            raise
+        finally:
+            if folder.read_result():  # it ended, even if a signal came meanwhile
+                chance = validate.loss_by_frequency(pairs.train, len(tokenizer))
+                advice.on_the_result(trainer, chance, say)
+    return trained()
+
+
+def _ranks_in_a_step(folder: RunFolder, config: Config, ranks: Ranks | None) -> int:
+    """What `accumulate` is multiplied by. A run with no checkpoint may still change both."""
+    if folder.config_path.exists() and stored_config(folder).accumulate == config.accumulate:
+        return first_ranks(folder)
+    return ranks.size if ranks else 1
+
+
+def _plan(folder: RunFolder, config: Config, device: str, kernels: str, progress: Progress) -> Plan:
+    """An impossible precision is no mistake if it came with the run, or if a check has failed."""
+    inherited = folder.numbered("step") and stored_config(folder).precision == config.precision
+    insist = kernels == config.kernels and not inherited
+    head = config.d_k or config.d_model // config.heads
+    return pick_plan(
+        device, kernels, config.precision, config.graphs, head, progress.say, insist=insist
+    )
+
+
+def _starting_point(
+    job: Job, folder: RunFolder, record: dict[str, Any], config: Config, texts: Texts
+) -> tuple[Tokenizer, Any]:
+    """The vocabulary to use, and a model if there is one to fine-tune."""
+    if folder.numbered("step"):
+        old = folder.read_config()
+        if old.get("model") != record["model"]:
+            raise UserError(f"Cannot resume a {old.get('model')} as a {record['model']}.")
+        for part, name in (("train", "training"), ("valid", "validation")):
+            if folder.read_fingerprints()[part] != record["data"][part]:
+                raise UserError(
+                    f"Cannot resume {folder.path}: the {name} data has changed. To train on new "
+                    "data, name this run in --init-from and choose another --out."
+                )
+        return _stored_tokenizer(job, folder, config, texts), None
+    if config.init_from:
+        parent = job.task.product.load(config.init_from, device="cpu", model=job.maker)
+        model = build(config, len(parent.tokenizer), job.builder)  # anew, since dropout may differ
+        model.load_weights(parent.model.weights())
+        return parent.tokenizer, model
+    if texts.is_large:
+        job.progress.say("Learning the vocabulary.")
+    return job.task.vocabulary(texts.train, config.vocab_size), None
+
+
+def _stored_tokenizer(job: Job, folder: RunFolder, config: Config, texts: Texts) -> Tokenizer:
+    """A lost one can be made again as it was at first. The checkpoints know its checksum."""
+    with suppress(UserError):
+        if folder.fits_checkpoints(proto := folder.read_tokenizer()):
+            return Tokenizer(proto)
+    problem = f"{folder.tokenizer_path} is damaged or missing"
+    with suppress(UserError):
+        if config.init_from:
+            tokenizer = Tokenizer(RunFolder(config.init_from).read_tokenizer())
+        else:
+            tokenizer = job.task.vocabulary(texts.train, config.vocab_size)
+        if folder.fits_checkpoints(tokenizer.to_bytes()):
+            set_aside(folder.tokenizer_path)
+            folder.write_tokenizer(tokenizer.to_bytes())
+            job.progress.say(f"Warning: {problem}. Rebuilt it, as the checkpoints know it.")
+            return tokenizer
+    raise UserError(f"{problem}, and cannot be made again. Restore it from a copy, or train anew.")
+
+
+def _announce(trainer: Trainer, stacks: int, where: str) -> None:
+    config, say = trainer.config, trainer.progress.say
+    size = sum(p.data.size for p in trainer.model.parameters())
+    say(
+        f"Model: {size:,} parameters, {'+'.join([str(config.layers)] * stacks)} layers, d_model "
+        f"{config.d_model}, {config.norm}-norm; on {where}, {trainer.workers.count} thread(s)."
+    )
+    start = f"Resuming at step {trainer.state.step:,} of" if trainer.state.step else "Training for"
+    say(f"{start} {trainer.budget.label} ({trainer.data.per_epoch:,} steps an epoch).")
+    if trainer.budget.steps:
+        trainer.budget.warn_if_short(trainer.state, say)

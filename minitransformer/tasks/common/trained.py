@@ -1,0 +1,235 @@
+"""What the models of text share: opening a run or a published model, and searching in batches."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from numbers import Integral
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from minitransformer import backend
+from minitransformer.autograd import no_grad
+from minitransformer.backend.precision import Plan
+from minitransformer.config import Config, Device, Kernels
+from minitransformer.data.text import clean, is_blank
+from minitransformer.data.tokenizer import Tokenizer
+from minitransformer.decoding.beam import Hypothesis
+from minitransformer.decoding.next_token import cache_is_sound
+from minitransformer.errors import UserError
+from minitransformer.hardware.devices import pick_device
+from minitransformer.hardware.limits import free_memory, usable_cores
+from minitransformer.hardware.threads import blas_threads, workers
+from minitransformer.models import Transformer
+from minitransformer.models.size import check_memory
+from minitransformer.pretrained import is_published, open_published
+from minitransformer.progress import Progress
+from minitransformer.runs.folder import RunFolder
+from minitransformer.runs.settings import stored_config
+from minitransformer.runs.tasks import HOLDS
+from minitransformer.tasks.common.building import ModelMaker, build, maker_name
+from minitransformer.tasks.common.line_warnings import LineWarnings, spelled_out
+from minitransformer.tasks.common.overlap import trained_on
+
+__all__ = ["Trained", "check_search", "check_task", "check_text", "folder_of"]
+
+_MOST_BEAM = 1000
+_CHANCE_OVERLAP = 0.01  # any corpus repeats a few short sentences
+_MOST_ROWS, _MOST_TOKENS = 1024, 32768  # hypotheses, and their source tokens, in one batch
+
+
+class Trained:
+    """A model with its vocabulary."""
+
+    _task: ClassVar[str]
+    _architecture: ClassVar[Any] = Transformer
+    _stacks: ClassVar[int] = 2  # an encoder and a decoder
+    _plan: Plan | None = None  # for a GPU; float32 if unset
+    _example: ClassVar[str] = ""  # of a published model that it can open
+    _run: Path | None = None  # the folder that it came from
+    _warnings: LineWarnings | None = None  # a command sets it, to treat many calls as one input
+    _tried: tuple[Any, bool] | None = None  # for `_use_cache`
+
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: Any,
+        *,
+        kernels: str = "fused",
+        threads: int | None = None,
+        quiet: bool = False,
+    ) -> None:
+        self.model, self.tokenizer = model, tokenizer
+        self._kernels, self._threads, self._say = kernels, threads, Progress(quiet).say
+
+    @classmethod
+    def load(
+        cls,
+        run: str | os.PathLike[str],
+        *,
+        device: Device = "auto",
+        kernels: Kernels = "fused",
+        threads: int | None = None,
+        model: ModelMaker | None = None,
+    ) -> Self:
+        """Open a run folder or a published model. If it was trained with `model=`, pass that."""
+        Config(device=device, kernels=kernels, threads=threads)  # which checks them
+        network, tokenizer = cls._read(run, model)
+        where, kind = pick_device(device, kernels, Progress().say)
+        trained = cls(network.to(where), tokenizer, kernels=kind, threads=threads)
+        trained._run = folder_of(run)
+        return trained
+
+    @classmethod
+    def _read(cls, run: str | os.PathLike[str], model: ModelMaker | None) -> tuple[Any, Any]:
+        if not is_published(run):
+            return cls._open(RunFolder(run), model or cls._architecture)
+        if model:
+            raise UserError("model= is for your own runs, not for published weights.")
+        return open_published(run, cls._task)
+
+    @classmethod
+    def _open(cls, folder: RunFolder, model: ModelMaker) -> tuple[Any, Tokenizer]:
+        if cls._example and len(folder.path.parts) == 1 and not folder.path.exists():
+            raise UserError(
+                f"{folder.path} is not a run: there is no such folder. A published model is named "
+                f"with its owner, as in {cls._example}."
+            )
+        check_task(folder, cls._task)
+        config, made_by = stored_config(folder), folder.read_config().get("model")
+        if made_by != maker_name(model):
+            raise UserError(
+                f"{folder.path} was made by {made_by}, not by {maker_name(model)}. "
+                f"In Python, pass model={made_by}."
+            )
+        try:
+            tokenizer = Tokenizer(folder.read_tokenizer())
+        except UserError as error:
+            raise UserError(f"{folder.path}: {error}") from error
+        check_memory(config, len(tokenizer), stacks=cls._stacks)
+        weights, network = folder.read_model(), build(config, len(tokenizer), model)
+        try:
+            network.load_weights(weights)
+        except ValueError as error:
+            raise UserError(f"{folder.model_path} does not fit config.json. {error}") from error
+        return network, tokenizer
+
+    @contextmanager
+    def _one_text(self) -> Iterator[None]:
+        with no_grad(), backend.use_kernels(self._kernels), blas_threads(self._threads):
+            yield
+
+    def _warn_lost(self, texts: Sequence[str]) -> None:
+        if lost := self.tokenizer.lost_characters(texts):
+            self._say(f"Warning: the model has never seen {spelled_out(lost)}")
+
+    def _add_lost(self, warnings: LineWarnings, texts: Sequence[str]) -> None:
+        """`_warn_lost` for the lines of an input."""
+        if lost := self.tokenizer.lost_characters(texts):
+            known_as_lost = set(lost)
+            warnings.add(
+                "the model has never seen",
+                "It cannot read what its vocabulary lacks. Replace those characters, and check "
+                "the input's language and --encoding.",
+                texts,
+                (i for i, text in enumerate(texts) if not known_as_lost.isdisjoint(clean(text))),
+                lost,
+            )
+
+    def _warn_if_trained_on(self, sources: Sequence[str]) -> None:
+        sources = [source for source in sources if not is_blank(source)]
+        count = trained_on(self._run, sources) if self._run else None
+        if count and count >= _CHANCE_OVERLAP * len(sources):
+            self._say(
+                f"Warning: the model was trained on {count:,} of these {len(sources):,} test "
+                "sentences, so its scores are too high for new text. Give --test sentences that "
+                "are not in --train."
+            )
+
+    def _cache_is_sound(self) -> bool:
+        return cache_is_sound(self.model)
+
+    @property
+    def _use_cache(self) -> bool:
+        """Tried once, and again if the model's `forward` is replaced."""
+        forward = getattr(self.model, "forward", None)
+        if self._tried is None or self._tried[0] != forward:
+            with no_grad(), backend.use_kernels(self._kernels):
+                self._tried = forward, self._cache_is_sound()
+            if not self._tried[1]:
+                self._say("Note: part of this model ignores the KV cache, so decoding is slower.")
+        return self._tried[1]
+
+    def _in_batches(
+        self,
+        search: Callable[[list[int]], list[list[Hypothesis]]],
+        lengths: list[int],
+        beam: int,
+        batch_size: int,
+    ) -> list[list[Hypothesis]]:
+        """Call `search` with the indices of similar sentences. A blank one gets no hypotheses."""
+        groups = _group(lengths, min(batch_size, max(_MOST_ROWS // beam, 1)), _MOST_TOKENS // beam)
+        device = backend.device_of(self.model.parameters()[0].data)
+        threads = self._threads_for(beam, max(lengths, default=0)) if device == "cpu" else 1
+        results: list[list[Hypothesis]] = [[] for _ in lengths]
+        with no_grad(), backend.use_kernels(self._kernels), workers(threads, device) as pool:
+            for rows, found in zip(groups, pool.map(search, groups), strict=True):
+                if not all(found):
+                    raise UserError("The model's outputs are not finite: its training diverged.")
+                for i, hypotheses in zip(rows, found, strict=True):
+                    results[i] = hypotheses
+        return results
+
+    def _threads_for(self, beam: int, longest: int) -> int | None:
+        """A wide beam makes even one sentence too large a batch, and each thread holds its own."""
+        if beam * longest <= _MOST_TOKENS:
+            return self._threads
+        # The KV cache, in float32, once the outputs are as long as the input.
+        config, (free, _) = self.model.config, free_memory()
+        needed = beam * longest * config.layers * 2 * config.d_model * 4
+        if needed > free:
+            raise UserError(
+                f"--beam {beam} needs about {needed / 1e9:,.2f} GB for a sentence of {longest:,} "
+                f"subwords, but {free / 1e9:.2f} GB of memory is free. Lower --beam."
+            )
+        return min(self._threads or usable_cores(), max(free // (2 * needed), 1))  # it doubles
+
+
+def folder_of(run: str | os.PathLike[str]) -> Path | None:
+    return None if is_published(run) else RunFolder(run).path.absolute()
+
+
+def check_task(folder: RunFolder, task: str) -> None:
+    stored = str(folder.read_config().get("task", "translation"))
+    if stored != task:
+        kind = HOLDS.get(stored, f"a model for the unknown task {stored!r}")
+        raise UserError(f"{folder.path} holds {kind}.")
+
+
+def check_text(text: str) -> None:
+    if not isinstance(text, str):
+        raise TypeError(f"Pass one string, not {type(text).__name__}.")
+    try:
+        text.encode()
+    except UnicodeError:
+        raise UserError("The text is not valid UTF-8.") from None
+
+
+def check_search(beam: int, alpha: float, n_best: int, batch_size: int) -> None:
+    if not isinstance(beam, Integral) or not 1 <= beam <= _MOST_BEAM:
+        raise UserError(f"--beam must be a whole number from 1 to {_MOST_BEAM}, not {beam}.")
+    if not isinstance(n_best, Integral) or not 1 <= n_best <= beam:
+        raise UserError(f"--n-best must be from 1 to --beam ({beam}), not {n_best}.")
+    if not 0 <= alpha <= 10:
+        raise UserError(f"--alpha must be from 0 to 10, not {alpha}.")
+    if batch_size < 1:
+        raise UserError(f"--batch-size must be at least 1, not {batch_size}.")
+
+
+def _group(lengths: list[int], most: int, most_tokens: int) -> list[list[int]]:
+    """The indices of the sentences that are not blank, longest first, in batches."""
+    groups: list[list[int]] = []
+    for i in sorted((i for i, n in enumerate(lengths) if n), key=lambda i: -lengths[i]):
+        if not groups or len(groups[-1]) >= min(most, most_tokens // lengths[groups[-1][0]]):
+            groups.append([])
+        groups[-1].append(i)
+    return groups

@@ -1,0 +1,3 @@
+"""Training a translator, and translating with it."""
+
+__all__: list[str] = []

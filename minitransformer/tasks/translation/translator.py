@@ -1,0 +1,304 @@
+"""A trained model and its vocabulary: text in, text out."""
+
+import os
+from collections.abc import Iterable, Sequence
+from itertools import islice
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from minitransformer import nn
+from minitransformer.backend import device_of
+from minitransformer.config import Config, Device, Kernels, Precision
+from minitransformer.data.arguments import as_texts
+from minitransformer.data.batching import pad
+from minitransformer.data.sentences import count_sentences, in_parts, join_sentences, sentences_of
+from minitransformer.data.text import clean
+from minitransformer.data.tokenizer import Tokenizer
+from minitransformer.decoding.beam import Hypothesis, beam_search
+from minitransformer.decoding.next_token import NextToken
+from minitransformer.errors import UserError
+from minitransformer.hardware import first_use
+from minitransformer.hardware.devices import pick_device, pick_plan
+from minitransformer.pretrained import is_published
+from minitransformer.progress import Progress
+from minitransformer.runs.folder import RunFolder
+from minitransformer.runs.settings import stored_config
+from minitransformer.scoring.bleu_chrf import Scores, check_references, check_tokenize, score
+from minitransformer.tasks.common.building import ModelMaker
+from minitransformer.tasks.common.line_warnings import LineWarnings
+from minitransformer.tasks.common.trained import Trained, check_search, check_text, folder_of
+
+__all__ = ["AttentionMaps", "Scored", "Translator"]
+
+_EXTRA_LENGTH = 50  # the paper lets an output be this much longer than its input
+_SHORT = 0.8  # an output this much shorter than its input may have left a sentence out
+_SPLIT = "`translate --split-sentences` (split_sentences=True) takes a line sentence by sentence."
+
+
+class Scored(NamedTuple):
+    text: str
+    score: float  # log P over the length penalty
+
+
+class _Sentence(NamedTuple):
+    ids: list[int]  # all of them, even if the model saw fewer
+    found: list[Hypothesis]
+
+
+class AttentionMaps(NamedTuple):
+    """The weights of every head. Each array is (layers, heads, queries, keys)."""
+
+    source: list[str]  # subwords, ending in EOS
+    target: list[str]  # the subword that each decoder position predicts
+    encoder: np.ndarray
+    decoder: np.ndarray
+    cross: np.ndarray
+
+
+class Translator(Trained):
+    """Get one from `train` or `Translator.load`, or wrap a model that you trained yourself."""
+
+    _task, _example = "translation", "google-t5/t5-small"
+    _suits_card = True  # until a layer turns out to need the search on the host
+
+    @classmethod
+    def load(
+        cls,
+        run: str | os.PathLike[str],
+        *,
+        device: Device = "auto",
+        kernels: Kernels = "fused",
+        threads: int | None = None,
+        model: ModelMaker | None = None,
+        to: str | None = None,
+        precision: Precision = "auto",
+    ) -> Self:
+        """Open a run folder, with the `model=` it was trained with, or T5, which is told `to`.
+
+        On a GPU, "auto" translates in 16 bits, unless the run was trained with "float32".
+        """
+        Config(device=device, kernels=kernels, threads=threads, precision=precision)  # checks them
+        (network, tokenizer), say = cls._read(run, model), Progress().say
+        where, kind = pick_device(device, kernels, say)
+        if where == "cpu" and precision not in ("auto", "float32"):
+            raise UserError(f"--precision {precision} needs a GPU. The CPU translates in float32.")
+        trained_with = Config() if is_published(run) else stored_config(RunFolder(run))
+        shape = network.config if is_published(run) else trained_with
+        if precision == "auto" and trained_with.precision == "float32":
+            precision = "float32"
+        head, graphs = shape.d_k or shape.d_model // shape.heads, trained_with.graphs
+        plan = pick_plan(where, kind, precision, graphs, head, say, insist=kind == kernels)
+        translator = cls(network.to(where), tokenizer, kernels=kind, threads=threads)
+        translator._plan, translator._run = plan, folder_of(run)
+        if to is not None:
+            if isinstance(translator.tokenizer, Tokenizer):
+                raise UserError("--to is for T5. A run translates into the language it learned.")
+            translator.tokenizer.choose(to)
+        return translator
+
+    def translate(
+        self,
+        sentences: Iterable[str],
+        beam: int = 4,
+        alpha: float = 0.6,
+        batch_size: int = 128,
+        *,
+        split_sentences: bool = False,
+    ) -> list[str]:
+        """One translation for each item. Only a blank item gets a blank one.
+
+        With `split_sentences`, an item may be a paragraph: each sentence is translated alone.
+        """
+        split = {"split_sentences": True} if split_sentences else {}  # an override may lack it
+        lists = self.n_best(sentences, 1, beam, alpha, batch_size, **split)
+        return [found[0].text for found in lists]
+
+    def n_best(
+        self,
+        sentences: Iterable[str],
+        n: int = 4,
+        beam: int = 4,
+        alpha: float = 0.6,
+        batch_size: int = 128,
+        *,
+        split_sentences: bool = False,
+    ) -> list[list[Scored]]:
+        """The `n` best translations of each item, with their scores, best first.
+
+        With `split_sentences`, the kth joins the kth best of each sentence, and adds their scores.
+        """
+        check_search(beam, alpha, n, batch_size)
+
+        def joined(hypotheses: tuple[Hypothesis, ...]) -> Scored:
+            text = join_sentences(map(self._text, hypotheses))
+            return Scored(text, sum(hypothesis.score for hypothesis in hypotheses))
+
+        lines = self._translate(as_texts(sentences), n, beam, alpha, batch_size, split_sentences)
+        return [
+            [*map(joined, zip(*(s.found for s in line), strict=False))] or [Scored("", 0.0)]
+            for line in lines
+        ]
+
+    def evaluate(
+        self,
+        sources: Sequence[str],
+        references: Sequence[str],
+        beam: int = 4,
+        alpha: float = 0.6,
+        batch_size: int = 128,
+        *,
+        tokenize: str | None = None,
+        lowercase: bool = False,
+    ) -> Scores:
+        """Translate `sources`, and score them with sacrebleu's BLEU and chrF."""
+        sources, references = as_texts(sources, "sources"), as_texts(references, "references")
+        if len(sources) != len(references):
+            raise UserError(
+                f"{len(sources)} sources cannot pair with {len(references)} references."
+            )
+        check_references(references)
+        check_tokenize(tokenize)
+        outputs = self.translate(sources, beam, alpha, batch_size)
+        self._warn_if_trained_on(sources)
+        return score(outputs, references, tokenize=tokenize, lowercase=lowercase, say=self._say)
+
+    def attention(self, sentence: str) -> AttentionMaps:
+        """Translate one sentence, and return where every head looked."""
+        check_text(sentence)
+        ((job,),) = self._translate([sentence], 1, 4, 0.6, 1, split=False)
+        if not job.found:
+            raise UserError("The sentence is blank, so there is nothing to attend to.")
+        source, output = job.ids[: self._room], job.found[0].tokens
+        start, end, _ = self.tokenizer.specials
+        ids, lengths = pad([source], end)
+        with self._one_text(), nn.record_attention() as weights:
+            memory = self.model.encode(ids, lengths)
+            self.model.decode(np.array([[start, *output[:-1]]]), memory, lengths)
+
+        def stack(layers: list[Any], name: str) -> np.ndarray:
+            return np.stack([weights[getattr(layer, name).layer][0] for layer in layers])
+
+        return AttentionMaps(
+            self.tokenizer.pieces([*source, end]),
+            self.tokenizer.pieces(output),
+            stack(self.model.encoder, "self_attention"),
+            stack(self.model.decoder, "self_attention"),
+            stack(self.model.decoder, "cross_attention"),
+        )
+
+    @property
+    def _room(self) -> int:
+        return self.model.config.max_length - 1  # the end mark takes a place
+
+    def _translate(
+        self, lines: list[str], n: int, beam: int, alpha: float, batch_size: int, split: bool
+    ) -> list[list[_Sentence]]:
+        """The sentences of each line, searched together. Unless `split`, a line is one sentence."""
+        warnings = self._warnings or LineWarnings(self._say)
+        texts = self._split(lines, warnings) if split else [[line] for line in lines]
+        sources = self.tokenizer.encode([text for own in texts for text in own])
+        found = self._search([ids[: self._room] for ids in sources], beam, alpha, n, batch_size)
+        sentences = map(_Sentence, sources, found)
+        results = [list(islice(sentences, len(own))) for own in texts]
+        self._add_lost(warnings, lines)
+        self._add_cut(warnings, lines, results, split)
+        if not split:
+            self._add_paragraphs(warnings, lines, results)
+        warnings.end_chunk(len(lines))
+        return results
+
+    def _split(self, lines: list[str], warnings: LineWarnings) -> list[list[str]]:
+        def fits(text: str) -> bool:
+            return len(self.tokenizer.encode([text])[0]) <= self._room
+
+        parts = [[in_parts(sentence, fits) for sentence in sentences_of(line)] for line in lines]
+        warnings.add(
+            f"a sentence of over {self._room:,} subwords was translated in parts",
+            "The breaks ignore its meaning. Write it as shorter sentences.",
+            lines,
+            (i for i, line in enumerate(parts) if any(len(own) > 1 for own in line)),
+        )
+        return [[part for own in line for part in own] for line in parts]
+
+    def _add_cut(
+        self, warnings: LineWarnings, lines: list[str], results: list[list[_Sentence]], split: bool
+    ) -> None:
+        room, end = self._room, self.tokenizer.specials.end
+        sentences = [(i, sentence) for i, line in enumerate(results) for sentence in line]
+        ours = isinstance(self.tokenizer, Tokenizer)
+        limit = f"the run's --max-length, {room + 1:,}" if ours else f"T5's {room + 1:,}"
+        remedy = "" if split else f" {_SPLIT}"
+        warnings.add(
+            f"cut from a longer input to {room:,} subwords",
+            f"The rest was not translated: the limit is {limit}.{remedy}",
+            lines,
+            (i for i, sentence in sentences if len(sentence.ids) > room),
+        )
+        warnings.add(
+            "the translation was cut at its length limit",
+            f"That is the input's subwords + {_EXTRA_LENGTH}, up to {limit}. If it repeats itself, "
+            f"try another --beam or a lower --alpha, or train for longer.{remedy}",
+            lines,
+            (i for i, s in sentences if any(h.tokens[-1] != end for h in s.found)),
+        )
+
+    def _add_paragraphs(
+        self, warnings: LineWarnings, lines: list[str], results: list[list[_Sentence]]
+    ) -> None:
+        """A model that learned from single sentences stops after about one."""
+
+        def shrank(line: str, sentence: _Sentence) -> bool:
+            if not sentence.found or (count := count_sentences(line)) < 2:
+                return False
+            output = self._text(best := sentence.found[0])
+            # Characters mislead between scripts, and subwords where the vocabulary favours one.
+            ratio = min(len(output) / len(clean(line)), len(best.tokens) / len(sentence.ids))
+            return ratio < _SHORT and count_sentences(output) < count
+
+        warnings.add(
+            "several sentences went in and fewer came out",
+            f"The model translates one sentence at a time. {_SPLIT}",
+            lines,
+            (i for i, (sentence,) in enumerate(results) if shrank(lines[i], sentence)),
+        )
+
+    def _text(self, hypothesis: Hypothesis) -> str:
+        end = self.tokenizer.specials.end
+        return self.tokenizer.decode([token for token in hypothesis.tokens if token != end])
+
+    def _search(
+        self, sources: list[list[int]], beam: int, alpha: float, n: int, batch_size: int
+    ) -> list[list[Hypothesis]]:
+        cached, most = self._use_cache, self.model.config.max_length
+        blank, specials = self.tokenizer.blank_ids, self.tokenizer.specials
+        on_card = self._card_search(beam, alpha, n) if cached and any(sources) else None
+
+        def search(rows: list[int]) -> list[list[Hypothesis]]:
+            batch = [sources[i] for i in rows]
+            limits = [min(len(source) + _EXTRA_LENGTH, most) for source in batch]
+            if on_card and self._suits_card:
+                try:
+                    return on_card(batch, limits)
+                except Exception as error:  # a user's layer may fail on a `Cursor` in any way
+                    self._suits_card = False  # if the model is at fault, it fails again below
+                    self._say(f"Note: the CPU steers this search, which is slower: {error}")
+                finally:
+                    self._plan = on_card.plan
+            step = NextToken(self.model, batch, blank, cached, specials)
+            return beam_search(step, limits, specials.end, beam, alpha, n)
+
+        return self._in_batches(search, [len(source) for source in sources], beam, batch_size)
+
+    def _card_search(self, beam: int, alpha: float, n: int) -> Any:
+        """The same search with its bookkeeping on the GPU, or None where the kernels cannot run."""
+        weight = self.model.parameters()[0].data
+        if (device_of(weight), weight.dtype, self._kernels) != ("cuda", np.float32, "fused"):
+            return None
+        if any(first_use.kernel_problem(self._say, part) for part in ("kernels", "gemm")):
+            return None
+        from minitransformer.decoding.gpu_search import CardSearch
+
+        plan = self._plan or pick_plan("cuda", "fused", "float32", True, None, self._say)
+        ids, blank = self.tokenizer.specials, self.tokenizer.blank_ids
+        return CardSearch(self.model, plan, ids, blank, (beam, alpha, n), self._say)

@@ -1,0 +1,3 @@
+"""Classifying pictures with a published ViT."""
+
+__all__: list[str] = []
