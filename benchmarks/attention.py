@@ -46,8 +46,8 @@ def main(
         Timed runs of each.
     """
     print(f"Attention: {_HEADS} heads of {_SIZE}, forward and backward, one thread; {machine()}")
-    row = "{:>7}{:>10}{:>10}{:>11}{:>10}{:>10}".format
-    print(row("length", "fused ms", "plain ms", "our speed", "fused MB", "plain MB"))
+    row = "{:>7}{:>10}{:>10}{:>15}{:>10}{:>10}".format
+    print(row("length", "fused ms", "plain ms", "plain / fused", "fused MB", "plain MB"))
     kinds, rng = ("fused", "plain"), np.random.default_rng(0)
     with workers(1):
         for length in lengths:

@@ -79,8 +79,8 @@ def main(run: str, /, *, test: tuple[str, str], beam: int = 4, turns: int = 5) -
         results = contest(makers, [sources], [sources] * turns)
 
     print(f"Translation: {len(sources):,} sentences, beam {beam}; {machine()}")
-    row = "{:<22}{:>10}{:>11}{:>8}{:>14}".format
-    print(row("workers x batch", "median s", "our speed", "BLEU", "same as ours"))
+    row = "{:<22}{:>10}{:>24}{:>8}{:>14}".format
+    print(row("workers x batch", "median s", "time, relative to ours", "BLEU", "same as ours"))
     for name, result in results.items():
         outputs = result.outputs[0]
         same = statistics.mean(map(str.__eq__, outputs, results["ours"].outputs[0]))

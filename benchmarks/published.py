@@ -126,12 +126,12 @@ def speed(*, name: str = "openai-community/gpt2", tokens: int = 100, turns: int 
     makers = {"ours": partial(_ours, name, tokens), "transformers": partial(_theirs, name, tokens)}
     results = contest(makers, _TEXTS[:1], [_TEXTS[turn % 2] for turn in range(turns)])
     print(f"{name}, {tokens} tokens; {machine()}")
-    print(f"{'':14}{'median s':>9}{'our speed':>11}{'peak MB':>9}  same text")
+    print(f"{'':14}{'median s':>9}{'time, relative to ours':>24}{'peak MB':>9}  same text")
     for who, result in results.items():
         ratio = results["ours"].speed_against(result)
         same = result.outputs == results["ours"].outputs
         print(
-            f"{who:14}{statistics.median(result.seconds):>9.2f}{ratio:>10.2f}x"
+            f"{who:14}{statistics.median(result.seconds):>9.2f}{ratio:>23.2f}x"
             f"{result.peak_bytes / 1e6:>9,.0f}  {'yes' if same else 'NO'}"
         )
 

@@ -147,8 +147,8 @@ def main(
     results = contest(chosen, batches[:3], batches[3:], {"other": against} if against else None)
 
     print(f"Training step: {preset}, {batch_tokens:,} tokens a batch, {steps} steps; {machine()}")
-    row = "{:<17}{:>10}{:>17}{:>14}{:>10}{:>11}".format
-    print(row("", "median ms", "target tokens/s", "our speed", "peak MB", "last loss"))
+    row = "{:<17}{:>10}{:>17}{:>24}{:>10}{:>11}".format
+    print(row("", "median ms", "target tokens/s", "time, relative to ours", "peak MB", "last loss"))
     for name, result in results.items():
         rates = [b.tokens / s for b, s in zip(batches[3:], result.seconds, strict=True)]
         loss = result.outputs[-1]
