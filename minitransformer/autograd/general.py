@@ -25,6 +25,7 @@ __all__ = [
     "Multiply",
     "Power",
     "Reshape",
+    "Sigmoid",
     "Subtract",
     "Sum",
     "Tanh",
@@ -139,6 +140,22 @@ class Tanh:
 
     def backward(self, dy: Array) -> Array:
         return dy * (1 - self.y * self.y)
+
+
+class Sigmoid:
+    """y = 1 / (1 + e^-x). Its slope is e^-x / (1 + e^-x)^2, so dx = dy * y * (1 - y).
+
+    With e = e^-|x|, which cannot overflow, y is 1 / (1 + e) for x >= 0 and e / (1 + e) below.
+    """
+
+    def forward(self, x: Array) -> Array:
+        xp = array_module(x)
+        e = xp.exp(-abs(x))
+        self.slope = e / (1 + e) ** 2  # y * (1 - y), even where y rounds to 1
+        return xp.where(x >= 0, 1, e) / (1 + e)
+
+    def backward(self, dy: Array) -> Array:
+        return dy * self.slope
 
 
 class MatMul:

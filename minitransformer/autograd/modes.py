@@ -8,11 +8,22 @@ from typing import Any
 import numpy as np
 
 from minitransformer.backend import Array, to_device
+from minitransformer.errors import UserError
 
-__all__ = ["draw_for", "dropout_draw", "dropout_on", "no_grad", "recording", "switched"]
+__all__ = [
+    "draw_for",
+    "dropout_draw",
+    "dropout_on",
+    "fresh_dropout",
+    "no_grad",
+    "recording",
+    "scramble",
+    "switched",
+]
 
 recording = ContextVar("recording", default=True)
 dropout_draw: ContextVar[Array | None] = ContextVar("dropout_draw", default=None)
+_FRESH = np.uint32(0x9E3779B9)  # any constant but 0, which `scramble` would leave as it is
 
 
 @contextmanager
@@ -42,6 +53,30 @@ def dropout_on(
     """
     with switched(dropout_draw, to_device(draw_for(step, seed, first_sentence), device)):
         yield
+
+
+@contextmanager
+def fresh_dropout(n: int = 1) -> Iterator[None]:
+    """In this block, dropout layers draw other masks than they do outside it in the same step.
+
+    Use it for a second forward pass, as in R-Drop. Each `n` gives its own masks, and so does each
+    nested block. It does nothing while dropout is off.
+    """
+    if not isinstance(n, int | np.integer) or not 0 <= n < 2**32:
+        raise UserError(f"fresh_dropout takes a whole number from 0 to 2**32 - 1, not {n!r}.")
+    draw = dropout_draw.get()
+    if draw is not None:  # array operations only: a CUDA graph replays them on each step's draw
+        draw = draw.copy()
+        draw[:1] = scramble(scramble(draw[:1] ^ _FRESH) + np.uint32(n))
+    with switched(dropout_draw, draw):
+        yield
+
+
+def scramble(h: Array) -> Array:
+    """Hash uint32s so that each input bit flips half the output bits (MurmurHash3's finaliser)."""
+    h = (h ^ (h >> 16)) * np.uint32(0x85EBCA6B)
+    h = (h ^ (h >> 13)) * np.uint32(0xC2B2AE35)
+    return h ^ (h >> 16)
 
 
 def draw_for(step: int, seed: int, first_sentence: int) -> np.ndarray:

@@ -192,6 +192,9 @@ class Tensor(Storage):
     def tanh(self) -> Tensor:
         return _apply(general.Tanh, self)
 
+    def sigmoid(self) -> Tensor:
+        return _apply(general.Sigmoid, self)
+
     def sqrt(self) -> Tensor:
         return self**0.5
 

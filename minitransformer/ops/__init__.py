@@ -25,6 +25,7 @@ from minitransformer.ops.functions import (
     residual_norm,
     rms_norm,
     rotate,
+    sigmoid,
     softmax,
     swiglu,
 )
@@ -47,6 +48,7 @@ __all__ = [
     "residual_norm",
     "rms_norm",
     "rotate",
+    "sigmoid",
     "softmax",
     "swiglu",
 ]

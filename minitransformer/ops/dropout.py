@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from minitransformer.autograd import Function
+from minitransformer.autograd.modes import scramble
 from minitransformer.backend import Array, array_module, fusable
 
-__all__ = ["Dropout", "Noise", "keep_mask", "scramble"]
+__all__ = ["Dropout", "Noise", "keep_mask"]
 
 
 class Noise(NamedTuple):
@@ -17,13 +18,6 @@ class Noise(NamedTuple):
     rate: float  # the chance of dropping an entry
     site: int  # tells the dropout layers of one model apart; under 2^32
     draw: Array  # uint32 (2,): a hash of seed and step; the batch's first sentence within the step
-
-
-def scramble(h: Array) -> Array:
-    """Hash uint32s so that each input bit flips half the output bits (MurmurHash3's finaliser)."""
-    h = (h ^ (h >> 16)) * np.uint32(0x85EBCA6B)
-    h = (h ^ (h >> 13)) * np.uint32(0xC2B2AE35)
-    return h ^ (h >> 16)
 
 
 def keep_mask(shape: tuple[int, ...], noise: Noise) -> Array:

@@ -14,7 +14,7 @@ from minitransformer.ops.fused import (
     Residual,
     ResidualNorm,
 )
-from minitransformer.ops.loss import CrossEntropy
+from minitransformer.ops.loss import CrossEntropy, TokenCrossEntropy
 from minitransformer.ops.norm import LayerNorm
 from minitransformer.ops.relative import Rotate
 from minitransformer.ops.rms_norm import RMSNorm
@@ -36,6 +36,7 @@ __all__ = [
     "residual_norm",
     "rms_norm",
     "rotate",
+    "sigmoid",
     "softmax",
     "swiglu",
 ]
@@ -65,6 +66,11 @@ def relu(x: Tensor) -> Tensor:
     return ReLU.apply(x)
 
 
+def sigmoid(x: Tensor) -> Tensor:
+    """1 / (1 + exp(-x))."""
+    return x.sigmoid()
+
+
 def gelu(x: Tensor, tanh: bool = False) -> Tensor:
     """A smooth ReLU. `tanh` picks the approximation that GPT-2 uses."""
     return GELU.apply(x, tanh=bool(tanh))
@@ -87,14 +93,14 @@ def dropout(x: Tensor, noise: Noise | None) -> Tensor:
     return x if noise is None else Dropout.apply(x, noise=noise)
 
 
-def softmax(x: Tensor) -> Tensor:
-    """Probabilities along the last axis."""
-    return Softmax.apply(x)
+def softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """Probabilities along `axis`."""
+    return Softmax.apply(x, axis=axis)
 
 
-def log_softmax(x: Tensor) -> Tensor:
-    """Log-probabilities along the last axis."""
-    return LogSoftmax.apply(x)
+def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """Log-probabilities along `axis`."""
+    return LogSoftmax.apply(x, axis=axis)
 
 
 def layer_norm(x: Tensor, gain: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
@@ -145,13 +151,22 @@ def rotate(x: Tensor, cos: Array, sin: Array) -> Tensor:
 
 
 def cross_entropy(
-    logits: Tensor, targets: Array, smoothing: float = 0.0, ignore: int = -1
+    logits: Tensor,
+    targets: Array,
+    smoothing: float = 0.0,
+    ignore: int = -1,
+    *,
+    per_token: bool = False,
 ) -> Tensor:
-    """The loss of logits (..., V), summed over the targets (...) that are not `ignore`."""
+    """The loss of logits (..., V), summed over the targets (...) that are not `ignore`.
+
+    With `per_token`, it is not summed: it has the targets' shape, and is 0 where they are ignored.
+    """
     targets = as_ids("targets", targets, logits, logits.shape[-1], ignore)
     expect("targets", targets, logits.shape[:-1])
     smoothing = as_fraction("smoothing", smoothing)
-    return CrossEntropy.apply(logits, targets=targets, smoothing=smoothing, ignore=ignore)
+    op = TokenCrossEntropy if per_token else CrossEntropy
+    return op.apply(logits, targets=targets, smoothing=smoothing, ignore=ignore)
 
 
 def linear_cross_entropy(

@@ -4,7 +4,7 @@ from minitransformer.autograd import Function
 from minitransformer.backend import Array, array_module, fusable
 from minitransformer.ops.softmax import LogSoftmax
 
-__all__ = ["CrossEntropy"]
+__all__ = ["CrossEntropy", "TokenCrossEntropy"]
 
 
 @fusable
@@ -21,6 +21,9 @@ class CrossEntropy(Function):
     def forward(
         self, logits: Array, *, targets: Array, smoothing: float = 0.0, ignore: int = -1
     ) -> Array:
+        return self.token_losses(logits, targets, smoothing, ignore).sum()
+
+    def token_losses(self, logits: Array, targets: Array, smoothing: float, ignore: int) -> Array:
         xp = array_module(logits)
         V = logits.shape[-1]
         log_p = LogSoftmax().forward(logits)  # (..., V)
@@ -28,8 +31,20 @@ class CrossEntropy(Function):
         q = (1 - smoothing) * one_hot + smoothing / V
         real = (targets != ignore)[..., None]
         self.saved = log_p, q, real
-        return -(q * xp.where(real & (q > 0), log_p, 0)).sum()  # 0 log 0 counts as 0
+        return -(q * xp.where(real & (q > 0), log_p, 0)).sum(-1)  # 0 log 0 counts as 0
 
     def backward(self, dloss: Array) -> Array:
         log_p, q, real = self.saved
         return dloss * real * (array_module(q).exp(log_p) - q)
+
+
+class TokenCrossEntropy(CrossEntropy):
+    """The same losses, one for each target. Each row's p - q is then scaled by its own dloss."""
+
+    def forward(
+        self, logits: Array, *, targets: Array, smoothing: float = 0.0, ignore: int = -1
+    ) -> Array:
+        return self.token_losses(logits, targets, smoothing, ignore)
+
+    def backward(self, dloss: Array) -> Array:
+        return super().backward(dloss[..., None])

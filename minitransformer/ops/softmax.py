@@ -7,7 +7,7 @@ __all__ = ["LogSoftmax", "Softmax"]
 
 
 class Softmax(Function):
-    """p_i = exp(s_i) / sum_j exp(s_j), over the last axis.
+    """p_i = exp(s_i) / sum_j exp(s_j), along one axis (by default the last).
 
     Raising s_j raises p_j, at the expense of all the others:
         dp_i/ds_j = p_i * ([i == j] - p_j)
@@ -16,31 +16,33 @@ class Softmax(Function):
     Entries where `visible` is False get p = 0. A row with nothing visible is all zeros.
     """
 
-    def forward(self, s: Array, *, visible: Array | None = None) -> Array:
+    def forward(self, s: Array, *, visible: Array | None = None, axis: int = -1) -> Array:
         xp = array_module(s)
         if visible is not None:
             s = xp.where(visible, s, -xp.inf)
-        top = s.max(-1, keepdims=True)  # subtracting it changes nothing, but exp cannot overflow
+        top = s.max(axis, keepdims=True)  # subtracting it changes nothing, but exp cannot overflow
         e = xp.exp(s - xp.where(top == -xp.inf, 0, top))
-        self.saved = e / xp.maximum(e.sum(-1, keepdims=True), 1)  # the sum is under 1 only if 0
-        return self.saved
+        p = e / xp.maximum(e.sum(axis, keepdims=True), 1)  # the sum is under 1 only if it is 0
+        self.saved, self.axis = p, axis
+        return p
 
     def backward(self, dp: Array) -> Array:
         p = self.saved
-        return p * (dp - (dp * p).sum(-1, keepdims=True))
+        return p * (dp - (dp * p).sum(self.axis, keepdims=True))
 
 
 class LogSoftmax(Function):
-    """y_i = s_i - log sum_j exp(s_j), over the last axis. It stays finite where p rounds to 0.
+    """y_i = s_i - log sum_j exp(s_j), along one axis. It stays finite where p rounds to 0.
 
     dy_i/ds_j = [i == j] - p_j, so ds = dy - p * sum(dy).
     """
 
-    def forward(self, s: Array) -> Array:
+    def forward(self, s: Array, *, axis: int = -1) -> Array:
         xp = array_module(s)
-        s = s - s.max(-1, keepdims=True)
-        self.saved = s - xp.log(xp.exp(s).sum(-1, keepdims=True))
-        return self.saved
+        s = s - s.max(axis, keepdims=True)
+        y = s - xp.log(xp.exp(s).sum(axis, keepdims=True))
+        self.saved, self.axis = y, axis
+        return y
 
     def backward(self, dy: Array) -> Array:
-        return dy - array_module(dy).exp(self.saved) * dy.sum(-1, keepdims=True)
+        return dy - array_module(dy).exp(self.saved) * dy.sum(self.axis, keepdims=True)

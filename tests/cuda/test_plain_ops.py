@@ -27,7 +27,7 @@ def _noise(x):
 # A function of tensors, then the shape of each.
 CALLS = {
     "arithmetic": (lambda a, b: (a + b) * (2 - a) / (b**2 + 1) - np.ones(4), _X, _D),
-    "elementwise": (lambda x: (x.exp() + 1).log().tanh(), _X),
+    "elementwise": (lambda x: (x.exp() + 1).log().tanh() + x.sigmoid(), _X),
     "matmul": (lambda a, b, c: a @ b @ c, _X, (4, 4), _D),
     "reductions": (lambda x: x.sum(0).max(-1) + x.mean() + x.max(), _X),
     "shapes": (lambda x: x.reshape(6, 4).T[1:, ::2], _X),
@@ -48,6 +48,7 @@ CALLS = {
     "embedding": (lambda table: ops.embedding(table, _IDS, 2), (5, 4)),
     "softmax": (ops.softmax, _X),
     "log_softmax": (ops.log_softmax, _X),
+    "any axis": (lambda x: ops.softmax(x, 1) + ops.log_softmax(x, 0), _X),
     "dropout": (lambda x: ops.dropout(x, _noise(x)), _X),
     "layer_norm": (ops.layer_norm, _X, _D, _D),
     "residual": (lambda x, update: ops.residual(x, update, _noise(x)), _X, _X),
@@ -65,6 +66,7 @@ CALLS = {
     "rms_norm": (ops.rms_norm, _X, _D),
     "rotate": (lambda x: ops.rotate(x, np.cos(_IDS), np.sin(_IDS)), (3, 2, 2, 6)),
     "cross_entropy": (lambda x: ops.cross_entropy(x, _IDS, 0.1, ignore=0), _X),
+    "per_token": (lambda x: ops.cross_entropy(x, _IDS, 0.1, 0, per_token=True), _X),
     "linear_cross_entropy": (lambda x, w: ops.linear_cross_entropy(x, w, _IDS, 0.1), _X, (5, 4)),
 }
 
