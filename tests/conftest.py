@@ -1,10 +1,15 @@
 """Fixtures for every test: a made-up corpus and one small trained run."""
 
+import os
+import shutil
+
+import filelock
 import pytest
 from hypothesis import settings
 
 import minitransformer as mt
 from tests.corpus import MICRO, PAIRS, write_aligned
+from tests.manual import ROOT, Shell, install_and_run_demo
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -33,6 +38,25 @@ def run(corpus, tmp_path_factory):
     changes = {"d_model": 32, "vocab_size": 1000, "max_steps": 240, "valid_every": 80, "lr": 0.01}
     mt.train(out=out, train=corpus, quiet=True, **MICRO | changes)
     return out
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """A folder with the installed wheel and the demo's run, made once for all the workers."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "demo"
+    with filelock.FileLock(f"{folder}.lock"):
+        if not (folder / "demo.txt").exists():
+            install_and_run_demo(folder)
+    return folder
+
+
+@pytest.fixture
+def after_demo(demo, tmp_path):
+    """A shell in a folder of its own, which holds runs/demo and examples/."""
+    shutil.copytree(demo / "home", tmp_path / "home")
+    shutil.copytree(ROOT / "examples", tmp_path / "home/examples")
+    return Shell(demo / "site", tmp_path / "home")
 
 
 @pytest.fixture
