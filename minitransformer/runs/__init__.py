@@ -1,0 +1,3 @@
+"""The run folder: its settings, checkpoints, metrics and format."""
+
+__all__: list[str] = []
