@@ -10,6 +10,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Self
 
 from minitransformer.errors import UserError
+from minitransformer.user_code import write_keywords
 
 __all__ = [
     "FOR_TEXT",
@@ -178,6 +179,7 @@ class Config(ModelConfig):
     )
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "set", write_keywords(self.set))
         super().__post_init__()
         if self.betas and not all(0 <= beta < 1 for beta in self.betas):
             raise UserError(f"--betas must be at least 0 and under 1, not {self.betas}.")

@@ -127,13 +127,13 @@ def _inputs(arguments: Mapping[str, Any]) -> _Named:
 
 
 def _data(settings: Mapping[str, Any]) -> Iterator[Path]:
-    from minitransformer.data.trees import _is_treebank
+    from minitransformer.data.trees import is_treebank
 
     for value in filter(None, map(settings.get, _DATA)):
         for name in value if isinstance(value, list | tuple) else [value]:
             yield (path := Path(os.path.expanduser(str(name))))
             if os.path.isdir(path):  # a treebank, in which an empty file is the shell's new one
-                yield from (f for f in path.rglob("*") if _is_treebank(f) and f.stat().st_size)
+                yield from (f for f in path.rglob("*") if is_treebank(f) and f.stat().st_size)
 
 
 def _model_files(name: str | Path) -> Iterator[Path]:

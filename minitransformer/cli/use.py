@@ -74,7 +74,7 @@ def as_one_input(
     from minitransformer.tasks.common.line_warnings import LineWarnings
 
     typed = str(input or "-") == "-" and is_terminal(sys.stdin)
-    trained._warnings = warnings = LineWarnings(Progress().say, each_chunk=typed)
+    trained.line_warnings = warnings = LineWarnings(Progress().say, each_chunk=typed)
     for chunk in chunks:
         warnings.add(
             f"only the first {MAX_LINE:,} characters of a line were read",
@@ -198,7 +198,7 @@ def evaluate(
         Progress().say(BOM_NOTE)
     sources, references = ([pair[side] for pair in corpus.pairs] for side in (0, 1))
     translator = search.load(Translator, run, to=to, precision=precision)
-    translator._warnings = LineWarnings(Progress().say, "line" if len(test) == 2 else "pair")
+    translator.line_warnings = LineWarnings(Progress().say, "line" if len(test) == 2 else "pair")
     how = search.beam, search.alpha, search.batch_size
     scores = translator.evaluate(sources, references, *how, tokenize=tokenize, lowercase=lowercase)
     if json:

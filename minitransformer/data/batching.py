@@ -122,7 +122,7 @@ class Pairs:
         return pairs
 
     def _index(self, ids: np.ndarray, sizes: np.ndarray) -> None:
-        self._ids, self._starts = ids, np.append(0, sizes.cumsum(dtype=np.int64))
+        self.ids, self.starts = ids, np.append(0, sizes.cumsum(dtype=np.int64))
         self.lengths = sizes.reshape(-1, 2) + 1  # (N, 2), counting EOS
 
     def __len__(self) -> int:
@@ -134,9 +134,9 @@ class Pairs:
     def sides(self, indices: Iterable[int]) -> tuple[list[Any], list[Any]]:
         sources, targets = [], []
         for i in indices:
-            start, middle, end = self._starts[2 * i : 2 * i + 3]
-            sources.append(self._ids[start:middle])
-            targets.append(self._ids[middle:end])
+            start, middle, end = self.starts[2 * i : 2 * i + 3]
+            sources.append(self.ids[start:middle])
+            targets.append(self.ids[middle:end])
         return sources, targets
 
 

@@ -9,7 +9,16 @@ from typing import NamedTuple
 from minitransformer.data.text import clean, read_lines
 from minitransformer.errors import UserError
 
-__all__ = ["ROOT", "Tree", "Word", "escape", "read_treebank", "split_words", "unescape"]
+__all__ = [
+    "ROOT",
+    "Tree",
+    "Word",
+    "escape",
+    "is_treebank",
+    "read_treebank",
+    "split_words",
+    "unescape",
+]
 
 ROOT, NO_TAG = "TOP", "XX"
 _ROOTS = {"", "ROOT", "S1", ROOT}
@@ -96,7 +105,7 @@ def read_treebank(
     """The trees of files and folders. One that holds only traces comes out with no children."""
     for path in paths:
         folder, found = Path(os.path.expanduser(path)), False
-        files = sorted(filter(_is_treebank, folder.rglob("*"))) if folder.is_dir() else [path]
+        files = sorted(filter(is_treebank, folder.rglob("*"))) if folder.is_dir() else [path]
         for file in files:
             for tree in _trees(read_lines(file, encoding), os.fspath(file)):
                 found = found or bool(tree.children)
@@ -106,7 +115,7 @@ def read_treebank(
             raise UserError(f"There are no trees in {path}{kinds}.")
 
 
-def _is_treebank(path: Path) -> bool:
+def is_treebank(path: Path) -> bool:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     return suffix in _SUFFIXES and not path.name.startswith(".") and path.is_file()
 

@@ -87,10 +87,10 @@ def _translation(
 ) -> Callable[[], int]:
     tokenizer = Tokenizer.train(["only the special tokens are used"], 32)
     translator = Translator(model, tokenizer, kernels=kernels, quiet=True)
-    translator._plan = plan
+    translator.gpu_plan = plan
 
     def translate() -> int:
-        found = translator._search(sources, _BEAM, 0.6, 1, len(sources))
+        found = translator.search_ids(sources, _BEAM, 0.6, 1, len(sources))
         return sum(len(best.tokens) for best, *_ in found)
 
     return translate

@@ -19,7 +19,7 @@ from minitransformer.runs.tensor_files import Weights, read_notes, read_tensors,
 
 __all__ = ["FORMAT", "RunFolder", "set_aside"]
 
-FORMAT = 1
+FORMAT = 2  # format 1 has fewer settings and no probe, and is read just the same
 _LOCK = ".lock"
 _SCRATCH = _LOCK, "tokens.bin", "tokens.json"  # written before the run has begun
 _LEFTOVER = re.compile(
@@ -129,7 +129,7 @@ class RunFolder:
                 f"{self.path} has format {version}, but this minitransformer reads up to "
                 f"{FORMAT}. Upgrade it."
             )
-        if version != FORMAT or not isinstance(record.get("settings") or None, dict):
+        if version not in (1, FORMAT) or not isinstance(record.get("settings") or None, dict):
             raise self.damaged_config("it lacks the format or the settings of a run.")
         if not isinstance(record.get("model"), str):
             raise self.damaged_config("model must be the name of a class.")

@@ -12,9 +12,11 @@ from minitransformer.config import KINDS, PRESETS, Config, ModelConfig, flag
 from minitransformer.data.text import read_lines
 from minitransformer.errors import UserError
 from minitransformer.runs.folder import RunFolder
+from minitransformer.user_code import write_keywords
 
 __all__ = [
     "check_names",
+    "code_beside",
     "describe_changes",
     "first_ranks",
     "named_settings",
@@ -50,6 +52,9 @@ def resolve(
     check_names(given, "")
     from_file = read_file(config_file, *(["kind"] if kind else [])) if config_file else {}
     from_file.pop("kind", None)  # the task has taken it into account
+    # The task takes the model from `named_settings`, which cannot read a pipe again.
+    if from_file.pop("model", None) and "model" not in named_settings({}, config_file):
+        raise UserError(f"--config {config_file} is a pipe, but names a model. Use --model.")
     named = from_file.pop("preset", None)
     preset = named if preset is None else preset
     if preset is not None and preset not in list(PRESETS):
@@ -75,6 +80,7 @@ def resolve(
             if any(layer.get(name) is not None for name in names):
                 values |= dict.fromkeys(names)
         values |= layer
+    values["set"] = write_keywords(old.set if old else None, from_file.get("set"), given.get("set"))
     config = _absolute(Config(**values))
 
     if old and resumed and config.accumulate * ranks == old.accumulate * first_ranks(resumed):
@@ -123,6 +129,8 @@ def stored_config(folder: RunFolder) -> Config:
 
 def describe_changes(old: Config, new: Config, names: list[str]) -> str:
     pairs = {name: (getattr(old, name), getattr(new, name)) for name in names}
+    if "set" in pairs:
+        pairs["set"] = " ".join(old.set or ["empty"]), " ".join(new.set or ["empty"])
     return "; ".join(f"{flag(n)} was {a} and is now {b}" for n, (a, b) in pairs.items() if a != b)
 
 
@@ -158,16 +166,18 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def read_file(file: str | os.PathLike[str], *more: str) -> dict[str, Any]:
-    """Flat TOML, with the flags' names as keys. Paths in it are relative to the file."""
+    """TOML with the flags' names as keys, and no table but [set]. Paths are relative to it."""
     path = Path(os.path.expanduser(file))
     table = read_toml(path)
     values = {key.replace("-", "_"): value for key, value in table.items()}
     if len(values) < len(table):
         raise UserError(f"{path} gives one setting twice, once with - and once with _.")
     for key, value in values.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and key != "set":
             raise UserError(f"{path}: remove the [{key}] line. Settings go at the top level.")
-    check_names(values, f" in {path}", "preset", *more)
+    check_names(values, f" in {path}", "preset", "model", *more)
+    if not isinstance(values.get("model", ""), str):
+        raise UserError(f'{path}: model must be text, such as "mine.py:MyModel".')
 
     def beside(name: Any) -> Any:
         is_path = isinstance(name, str) and "\0" not in name  # `Config` refuses the rest
@@ -176,7 +186,17 @@ def read_file(file: str | os.PathLike[str], *more: str) -> dict[str, Any]:
     for key in values.keys() & {"train", "valid", "extra", "init_from"}:
         value = values[key]
         values[key] = [beside(v) for v in value] if isinstance(value, list) else beside(value)
+    for key in values.keys() & {"model", "optimizer", "schedule"}:
+        values[key] = code_beside(values[key], path)
     return values
+
+
+def code_beside(name: Any, file: Path) -> Any:
+    """In a file of settings, FILE.py:NAME is relative to that file."""
+    place, _, attribute = name.rpartition(":") if isinstance(name, str) else ("", "", "")
+    if not place.endswith(".py") or "\0" in place:
+        return name
+    return f"{file.parent / os.path.expanduser(place)}:{attribute}"
 
 
 def check_names(values: dict[str, Any], where: str, *more: str) -> None:

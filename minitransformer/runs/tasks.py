@@ -8,4 +8,5 @@ HOLDS = {  # for a model that was given to the wrong command
     "generation": "a model that continues text: use generate, or train-lm --kind gpt or llama",
     "filling": "a model that fills in blanks: use fill, or train-lm --kind bert",
     "classification": "a model of pictures: use classify",
+    "custom": "a model of your own task: use mt.fit",
 }

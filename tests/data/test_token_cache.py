@@ -30,7 +30,7 @@ def test_ids_come_back_mapped_and_whole(tmp_path, vocab_size):
     batch = pairs.batch([1, 0])
     assert batch.source.tolist() == [[vocab_size - 1, 3], [4, 3]] and skipped == {"x": 2}
     assert batch.labels.tolist() == [[7, 3, 0], [5, 6, 3]]
-    assert isinstance(pairs._ids.base, np.memmap)
+    assert isinstance(pairs.ids.base, np.memmap)
 
 
 @pytest.mark.parametrize("edit", ['"two"', "[" * 100_000], ids=["word", "deep"])

@@ -1,39 +1,108 @@
-"""Making a model from its settings, after checking that it will fit in memory."""
+"""Making a model: which class or function, with which keywords, from which settings."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields
-from typing import Any
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 import numpy as np
 
-from minitransformer.config import Config, ModelConfig
+from minitransformer import user_code
+from minitransformer.config import KINDS, Config, ModelConfig, flag
 from minitransformer.errors import UserError
-from minitransformer.models import Transformer
+from minitransformer.interfaces import Model
+from minitransformer.models import BERT, GPT, T5, Transformer
 from minitransformer.runs.folder import RunFolder
+from minitransformer.user_code import Keywords, read_keywords, write_keywords
 
-__all__ = [
-    "ModelMaker",
-    "build",
-    "card_memory",
-    "maker_name",
-]
+__all__ = ["STOCK", "Maker", "ModelMaker", "build", "card_memory", "stock_name"]
 
-ModelMaker = Callable[[ModelConfig, np.random.Generator], Any]
-
-
-def maker_name(maker: ModelMaker | None) -> str:
-    """What config.json calls the model. It is only ever compared, never imported."""
-    if maker in (None, Transformer):
-        return "Transformer"
-    name = getattr(maker, "__name__", "custom")
-    return "your Transformer" if name == "Transformer" else name
+ModelMaker = Callable[..., Model]  # of (config, rng), and any keywords that --set gives
+STOCK: dict[str, dict[str, type]] = {  # our own models, by task and name. The first is the default.
+    "translation": {"transformer": Transformer, "t5": T5},
+    "parsing": {"transformer": Transformer, "t5": T5},
+    "generation": {"gpt": GPT},
+    "filling": {"bert": BERT},
+}
+_OURS = {kind.__name__: kind for kinds in STOCK.values() for kind in kinds.values()}
 
 
-def build(config: Config, vocab_size: int, maker: ModelMaker | None) -> Any:
+@dataclass(frozen=True)
+class Maker:
+    """A model's class or function, and what --model would have to say to find it again."""
+
+    function: ModelMaker
+    typed: str | None = None
+
+    @classmethod
+    def of(cls, model: "ModelMaker | Maker | str | None", task: str = "translation") -> Self:
+        """The model that the user names, or the task's own. This runs the user's file."""
+        stock = STOCK[task]
+        if isinstance(model, Maker):
+            return cls(model.function, model.typed)
+        if model is None:
+            return cls(next(iter(stock.values())))
+        if isinstance(model, str):
+            if model in KINDS and model not in stock:
+                raise UserError(
+                    f"{model} is a kind of language model: use train-lm --kind {model}."
+                )
+            place, _, name = model.rpartition(":")
+            whole = f"{os.path.abspath(os.path.expanduser(place))}:{name}"
+            function = user_code.find(model, "--model", stock)
+            return cls(function, whole if place.endswith(".py") else model)
+        if not callable(model) or (hasattr(model, "load_weights") and not isinstance(model, type)):
+            raise UserError(
+                "model= takes a class, a function of (config, rng) or a name, not an object of "
+                f"type {type(model).__name__}."
+            )
+        return cls(model)
+
+    @property
+    def is_stock(self) -> bool:
+        return self.function in _OURS.values()
+
+    @property
+    def name(self) -> str:
+        """What config.json calls the model. It is only ever compared and shown, never imported."""
+        name = getattr(self.function, "__name__", "custom")
+        return f"your {name}" if name in _OURS and not self.is_stock else name
+
+    def has_name_of(self, record: dict[str, Any]) -> bool:
+        """Whether a run's config.json names this model."""
+        if record["format"] == 1 and self.name != "your Transformer":  # its only "your"
+            return record["model"] == self.name.removeprefix("your ")
+        return record["model"] == self.name
+
+    def configured(self, config: Config, inherited: Keywords = None) -> Config:
+        """Check `config.set`, after adding those `inherited` keywords that this model takes."""
+        keywords = user_code.accepted(self.function, read_keywords(inherited))
+        keywords |= read_keywords(config.set)
+        for key in keywords.keys() - user_code.accepted(self.function, keywords).keys():
+            if key in vars(config):
+                raise UserError(f"--set is for a model's own keywords. Give {key} as {flag(key)}.")
+        user_code.check_keywords(self.function, self.name, keywords)
+        return replace(config, set=write_keywords(keywords))
+
+
+def stock_name(folder: RunFolder, task: str) -> str | None:
+    """What --model calls the run's model, if that is one of ours."""
+    made_by = folder.read_config()["model"]
+    return next((name for name, kind in STOCK[task].items() if kind.__name__ == made_by), None)
+
+
+def build(config: Config, vocab_size: int, maker: Maker | None) -> Model:
     shape = {setting.name: getattr(config, setting.name) for setting in fields(ModelConfig)}
     shape["vocab_size"] = vocab_size  # what the tokenizer reached, not the ceiling
-    return (maker or Transformer)(ModelConfig(**shape), np.random.default_rng(config.seed))
+    rng, keywords = np.random.default_rng(config.seed), read_keywords(config.set)
+    maker = Maker.of(maker)
+    try:
+        return maker.function(ModelConfig(**shape), rng, **keywords)
+    except TypeError as error:  # a constructor that takes **keywords may pass them on
+        if any(f"unexpected keyword argument {key!r}" in str(error) for key in keywords):
+            raise UserError(f"--set: {error}") from error
+        raise
 
 
 @contextmanager

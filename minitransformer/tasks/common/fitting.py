@@ -19,7 +19,7 @@ from minitransformer.progress import Progress
 from minitransformer.runs.folder import RunFolder, set_aside
 from minitransformer.runs.settings import first_ranks, named_settings, resolve, stored_config
 from minitransformer.tasks.common import advice
-from minitransformer.tasks.common.building import ModelMaker, build, card_memory, maker_name
+from minitransformer.tasks.common.building import Maker, ModelMaker, build, card_memory
 from minitransformer.tasks.common.mpi_worker import follow
 from minitransformer.tasks.common.preparation import Texts, read_texts, tokenise
 from minitransformer.tasks.common.task import Task
@@ -43,15 +43,15 @@ class Job:
     task: Task
     progress: Progress
     started: float  # by `time.monotonic`; minutes count from here
-    maker: ModelMaker | None = None
+    maker: ModelMaker | Maker | str | None = None
     profile: bool = False
     resume_with: str | None = None  # the command to print on Ctrl-C, if not the task's own
     named: dict[str, Any] = field(default_factory=dict)  # settings chosen in this command
     plugins: Plugins = field(default_factory=Plugins)
 
     @property
-    def builder(self) -> ModelMaker:
-        return self.maker or self.task.product._architecture
+    def builder(self) -> Maker:
+        return Maker.of(self.maker, self.task.product.task_name)
 
 
 def fit(
@@ -65,13 +65,17 @@ def fit(
     """Train a new run or resume one. Under MPI rank 0 does all of that, and the others follow."""
     folder = RunFolder(out)
     with launched() as ranks:
+        if job.maker is None:
+            job = replace(job, maker=named_settings({}, config_file).get("model"))
+        if job.maker is not None:  # found once, in case the file is edited during training
+            job = replace(job, maker=job.builder)
         if ranks and ranks.rank:
             return follow(ranks, job.task.product, job.builder)
         with folder.locked(resume):
             earlier = folder if folder.config_path.exists() else None
             data = config_file or settings.get("train") or settings.get("dataset")
             if earlier:
-                check_task(folder, job.task.product._task)
+                check_task(folder, job.task.product.task_name)
             elif resume and not data:
                 raise UserError(f"{folder.path} holds no run to resume, and no data was given.")
             settings, plugins = take_plugins(settings, named_settings({}, config_file))
@@ -88,8 +92,9 @@ def fit(
 
 def fit_into(job: Job, folder: RunFolder, config: Config, ranks: Ranks | None = None) -> Any:
     """Train into a folder that the caller has locked."""
-    task, say, stacks = job.task, job.progress.say, job.task.product._stacks
+    task, say, stacks = job.task, job.progress.say, job.task.product.stack_count
     task.check(config)
+    config = job.builder.configured(config)
     job.plugins.check(config)
     check_memory(config, vocab_size=0, batch_tokens=0, stacks=stacks)
     if ranks:
@@ -100,9 +105,9 @@ def fit_into(job: Job, folder: RunFolder, config: Config, ranks: Ranks | None = 
     plan = _plan(folder, config, device, kernels, job.progress)
     texts = read_texts(task, config, folder.path, say)
     record = {
-        "task": task.product._task,
+        "task": task.product.task_name,
         **({"kind": task.kind} if task.kind else {}),
-        "model": maker_name(job.builder),
+        "model": job.builder.name,
         "settings": asdict(config),
         "data": texts.fingerprints,
         "ranks": _ranks_in_a_step(folder, config, ranks),
@@ -116,7 +121,7 @@ def fit_into(job: Job, folder: RunFolder, config: Config, ranks: Ranks | None = 
 
     def trained(quiet: bool = False) -> Any:
         made = task.product(model, tokenizer, kernels=kernels, threads=config.threads, quiet=quiet)
-        made._plan, made._run = plan, folder.path.absolute()
+        made.gpu_plan, made.run_folder = plan, folder.path.absolute()
         return made
 
     def make(sources: Any, targets: Any, rng: Any) -> Batch:
@@ -197,7 +202,7 @@ def _starting_point(
     """The vocabulary to use, and a model if there is one to fine-tune."""
     if folder.numbered("step"):
         old = folder.read_config()
-        if old.get("model") != record["model"]:
+        if not job.builder.has_name_of(old):
             raise UserError(f"Cannot resume a {old.get('model')} as a {record['model']}.")
         for part, name in (("train", "training"), ("valid", "validation")):
             if folder.read_fingerprints()[part] != record["data"][part]:
@@ -207,7 +212,7 @@ def _starting_point(
                 )
         return _stored_tokenizer(job, folder, config, texts), None
     if config.init_from:
-        parent = job.task.product.load(config.init_from, device="cpu", model=job.maker)
+        parent = job.task.product.load(config.init_from, device="cpu", model=job.builder.function)
         model = build(config, len(parent.tokenizer), job.builder)  # anew, since dropout may differ
         model.load_weights(parent.model.weights())
         return parent.tokenizer, model

@@ -11,14 +11,14 @@ from minitransformer.hardware.mpi import Ranks
 from minitransformer.hardware.threads import workers
 from minitransformer.optim import Adam
 from minitransformer.runs.tensor_files import Weights
-from minitransformer.tasks.common.building import ModelMaker, build, card_memory
+from minitransformer.tasks.common.building import Maker, build, card_memory
 from minitransformer.training.gradients import Gradients
 from minitransformer.training.interrupts import deferred_signals
 
 __all__ = ["follow"]
 
 
-def follow(ranks: Ranks, product: Any, maker: ModelMaker | None) -> Any:
+def follow(ranks: Ranks, product: Any, maker: Maker) -> Any:
     """Do as rank 0 says until it ends, and return the same trained model as it does."""
     with deferred_signals() as ranks.signals:  # rank 0 hears of them, saves, and ends the job
         kind, (config, proto, weights) = ranks.listen()

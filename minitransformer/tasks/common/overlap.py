@@ -59,10 +59,10 @@ def _among_ids(pairs: Pairs, sources: list[list[int]]) -> set[int]:
     """Sift the corpus by a hash of a few ids of each source, then compare the rest in full."""
 
     def sketch(pairs: Pairs) -> np.ndarray:
-        starts, sizes = pairs._starts[:-1:2], pairs.lengths[:, 0] - 1
+        starts, sizes = pairs.starts[:-1:2], pairs.lengths[:, 0] - 1
         total = sizes.astype(np.int64)
         for eighth in range(8):
-            total = total * 1_000_003 + pairs._ids[starts + sizes * eighth // 8]  # it may wrap
+            total = total * 1_000_003 + pairs.ids[starts + sizes * eighth // 8]  # it may wrap
         return total
 
     likely = np.isin(sketch(pairs), sketch(Pairs((ids, ()) for ids in sources if ids)))

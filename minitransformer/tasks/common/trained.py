@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -19,16 +20,16 @@ from minitransformer.errors import UserError
 from minitransformer.hardware.devices import pick_device
 from minitransformer.hardware.limits import free_memory, usable_cores
 from minitransformer.hardware.threads import blas_threads, workers
-from minitransformer.models import Transformer
 from minitransformer.models.size import check_memory
 from minitransformer.pretrained import is_published, open_published
 from minitransformer.progress import Progress
 from minitransformer.runs.folder import RunFolder
 from minitransformer.runs.settings import stored_config
 from minitransformer.runs.tasks import HOLDS
-from minitransformer.tasks.common.building import ModelMaker, build, maker_name
+from minitransformer.tasks.common.building import Maker, ModelMaker, build, stock_name
 from minitransformer.tasks.common.line_warnings import LineWarnings, spelled_out
 from minitransformer.tasks.common.overlap import trained_on
+from minitransformer.user_code import Keywords, write_keywords
 
 __all__ = ["Trained", "check_search", "check_task", "check_text", "folder_of"]
 
@@ -40,13 +41,12 @@ _MOST_ROWS, _MOST_TOKENS = 1024, 32768  # hypotheses, and their source tokens, i
 class Trained:
     """A model with its vocabulary."""
 
-    _task: ClassVar[str]
-    _architecture: ClassVar[Any] = Transformer
-    _stacks: ClassVar[int] = 2  # an encoder and a decoder
-    _plan: Plan | None = None  # for a GPU; float32 if unset
+    task_name: ClassVar[str]
+    stack_count: ClassVar[int] = 2  # an encoder and a decoder
+    gpu_plan: Plan | None = None  # for a GPU; float32 if unset
     _example: ClassVar[str] = ""  # of a published model that it can open
-    _run: Path | None = None  # the folder that it came from
-    _warnings: LineWarnings | None = None  # a command sets it, to treat many calls as one input
+    run_folder: Path | None = None  # the folder that it came from
+    line_warnings: LineWarnings | None = None  # a command sets it, to treat many calls as one input
     _tried: tuple[Any, bool] | None = None  # for `_use_cache`
 
     def __init__(
@@ -69,44 +69,53 @@ class Trained:
         device: Device = "auto",
         kernels: Kernels = "fused",
         threads: int | None = None,
-        model: ModelMaker | None = None,
+        model: ModelMaker | str | None = None,
+        set: Keywords = None,
     ) -> Self:
         """Open a run folder or a published model. If it was trained with `model=`, pass that."""
         Config(device=device, kernels=kernels, threads=threads)  # which checks them
-        network, tokenizer = cls._read(run, model)
+        network, tokenizer = cls._read(run, model, set)
         where, kind = pick_device(device, kernels, Progress().say)
         trained = cls(network.to(where), tokenizer, kernels=kind, threads=threads)
-        trained._run = folder_of(run)
+        trained.run_folder = folder_of(run)
         return trained
 
     @classmethod
-    def _read(cls, run: str | os.PathLike[str], model: ModelMaker | None) -> tuple[Any, Any]:
+    def _read(
+        cls, run: str | os.PathLike[str], model: ModelMaker | str | None, keywords: Keywords
+    ) -> tuple[Any, Any]:
         if not is_published(run):
-            return cls._open(RunFolder(run), model or cls._architecture)
-        if model:
-            raise UserError("model= is for your own runs, not for published weights.")
-        return open_published(run, cls._task)
+            return cls._open(RunFolder(run), model, keywords)
+        if model or keywords:
+            raise UserError("model= and set= are for your own runs, not for published weights.")
+        return open_published(run, cls.task_name)
 
     @classmethod
-    def _open(cls, folder: RunFolder, model: ModelMaker) -> tuple[Any, Tokenizer]:
+    def _open(
+        cls, folder: RunFolder, model: ModelMaker | str | None, keywords: Keywords
+    ) -> tuple[Any, Tokenizer]:
         if cls._example and len(folder.path.parts) == 1 and not folder.path.exists():
             raise UserError(
                 f"{folder.path} is not a run: there is no such folder. A published model is named "
                 f"with its owner, as in {cls._example}."
             )
-        check_task(folder, cls._task)
-        config, made_by = stored_config(folder), folder.read_config().get("model")
-        if made_by != maker_name(model):
+        check_task(folder, cls.task_name)
+        config, record = stored_config(folder), folder.read_config()
+        maker = Maker.of(
+            stock_name(folder, cls.task_name) if model is None else model, cls.task_name
+        )
+        if not maker.has_name_of(record):
             raise UserError(
-                f"{folder.path} was made by {made_by}, not by {maker_name(model)}. "
-                f"In Python, pass model={made_by}."
+                f"{folder.path} was made by {record['model']}, not by {maker.name}. "
+                f"In Python, pass model={record['model']}."
             )
+        config = maker.configured(replace(config, set=write_keywords(keywords)), config.set)
         try:
             tokenizer = Tokenizer(folder.read_tokenizer())
         except UserError as error:
             raise UserError(f"{folder.path}: {error}") from error
-        check_memory(config, len(tokenizer), stacks=cls._stacks)
-        weights, network = folder.read_model(), build(config, len(tokenizer), model)
+        check_memory(config, len(tokenizer), stacks=cls.stack_count)
+        weights, network = folder.read_model(), build(config, len(tokenizer), maker)
         try:
             network.load_weights(weights)
         except ValueError as error:
@@ -137,7 +146,7 @@ class Trained:
 
     def _warn_if_trained_on(self, sources: Sequence[str]) -> None:
         sources = [source for source in sources if not is_blank(source)]
-        count = trained_on(self._run, sources) if self._run else None
+        count = trained_on(self.run_folder, sources) if self.run_folder else None
         if count and count >= _CHANCE_OVERLAP * len(sources):
             self._say(
                 f"Warning: the model was trained on {count:,} of these {len(sources):,} test "

@@ -20,24 +20,24 @@ __all__ = ["MaskFiller", "check_blanks"]
 class MaskFiller(Trained):
     """Get one from `train_lm(kind="bert")`, or from `MaskFiller.load`."""
 
-    _task, _architecture, _stacks = "filling", BERT, 1
+    task_name, stack_count = "filling", 1
     _example = "google-bert/bert-base-uncased"
 
     def fill(self, text: str, top: int = 5) -> list[list[Guess]]:
         """For each [MASK] in `text`, its `top` likeliest subwords with their probabilities."""
         check_blanks(text)
         check_top(top)
-        if self._text.mask is None:
+        if self.running_text.mask is None:
             raise UserError(f"This vocabulary has no {MASK}. Train with train-lm --kind bert.")
         ids = self._ids(text)
         with self._one_text():
-            blanks = 0, np.flatnonzero(ids == self._text.mask)
+            blanks = 0, np.flatnonzero(ids == self.running_text.mask)
             if forward_differs(self.model, BERT, ids[None]):
                 logits = self.model(ids[None])[blanks]
             else:
                 logits = self.model.logits(self.model.encode(ids[None])[blanks])
             p = ops.softmax(logits).numpy()
-        p[:, self._text.never] = 0
+        p[:, self.running_text.never] = 0
         words, places = self._words  # "." is two subwords, with a space before it and without
         return [best_guesses(np.bincount(places, row), top, words.__getitem__) for row in p]
 
@@ -46,10 +46,10 @@ class MaskFiller(Trained):
         ids = self._ids(text)
         with self._one_text(), nn.record_attention() as weights:
             self.model.encode(ids[None])
-        return [self._text.word(i) for i in ids], np.concatenate(list(weights.values()))
+        return [self.running_text.word(i) for i in ids], np.concatenate(list(weights.values()))
 
     @cached_property
-    def _text(self) -> Any:
+    def running_text(self) -> Any:
         ours = isinstance(self.tokenizer, Tokenizer)
         return RunningText(self.tokenizer) if ours else self.tokenizer
 
@@ -57,14 +57,14 @@ class MaskFiller(Trained):
     def _words(self) -> tuple[list[str], list[int]]:
         """The distinct spellings, and the place of each token's among them."""
         places: dict[str, int] = {}
-        spelt = map(self._text.word, range(len(self.tokenizer)))
+        spelt = map(self.running_text.word, range(len(self.tokenizer)))
         found = [places.setdefault(word, len(places)) for word in spelt]
         return list(places), found
 
     def _ids(self, text: str) -> np.ndarray:
         check_text(text)
         self._warn_lost([text.replace(MASK, " ")])
-        ids, most = self._text.with_blanks(text), self.model.config.max_length
+        ids, most = self.running_text.with_blanks(text), self.model.config.max_length
         if len(ids) > most:
             raise UserError(f"The text has {len(ids):,} subwords, but the model reads {most}.")
         return np.array(ids)

@@ -23,7 +23,7 @@ __all__ = ["TextGenerator", "check_amounts"]
 class TextGenerator(Trained):
     """Get one from `train_lm`, or from `TextGenerator.load` with a run or a published model."""
 
-    _task, _architecture, _stacks = "generation", GPT, 1
+    task_name, stack_count = "generation", 1
     _example = "openai-community/gpt2"
     _own_forward = False  # whether a user's `forward` must be called in place of the stages
 
@@ -54,16 +54,16 @@ class TextGenerator(Trained):
         """The same text, in pieces as they are made."""
         check_text(prompt)
         check_amounts(max_tokens, seed)
-        sampler, ids = Sampler(temperature, top_k, top_p), self._text.prompt(prompt)
+        sampler, ids = Sampler(temperature, top_k, top_p), self.running_text.prompt(prompt)
         self._warn_lost([prompt])
         tokens = islice(self._tokens(ids, sampler, np.random.default_rng(seed)), max_tokens)
         # Our own vocabularies drop a prompt's last space, and the next word brings one.
-        dropped = prompt.endswith(" ") and not self._text.text(ids).endswith(" ")
+        dropped = prompt.endswith(" ") and not self.running_text.text(ids).endswith(" ")
         pieces = enumerate(self._pieces(ids, tokens))
         return (piece.removeprefix(" ") if dropped and i == 0 else piece for i, piece in pieces)
 
     @cached_property
-    def _text(self) -> Any:
+    def running_text(self) -> Any:
         ours = isinstance(self.tokenizer, Tokenizer)
         return RunningText(self.tokenizer) if ours else self.tokenizer
 
@@ -76,10 +76,13 @@ class TextGenerator(Trained):
             logits = self._next(ids[cache.length :], cache if self._use_cache else None)
             if not np.isfinite(logits).all():
                 raise UserError("The model's outputs are not finite: its weights are unusable.")
-            logits[self._text.never] = -np.inf
-            if rules := getattr(self._text, "rules", None):  # a published model's own
+            logits[self.running_text.never] = -np.inf
+            if rules := getattr(self.running_text, "rules", None):  # a published model's own
                 rules.apply(logits, ids)
-            if logits.max() == -np.inf or (token := sampler.draw(logits, rng)) in self._text.stops:
+            if (
+                logits.max() == -np.inf
+                or (token := sampler.draw(logits, rng)) in self.running_text.stops
+            ):
                 return
             yield token
             ids = [*ids, token]
@@ -87,7 +90,7 @@ class TextGenerator(Trained):
                 ids, cache = self._end_of(ids, room // 2), nn.KVCache()
 
     def _end_of(self, ids: list[int], count: int) -> list[int]:
-        opening = self._text.opening if count > len(self._text.opening) else ()
+        opening = self.running_text.opening if count > len(self.running_text.opening) else ()
         return [*opening, *ids[-max(count - len(opening), 1) :]]
 
     def _next(self, ids: list[int], cache: nn.KVCache | None) -> np.ndarray:
@@ -112,9 +115,9 @@ class TextGenerator(Trained):
         waiting: list[int] = []
 
         def added() -> str:
-            old, new = self._text.text(before), self._text.text(before + waiting)
+            old, new = self.running_text.text(before), self.running_text.text(before + waiting)
             # One stray byte makes LLaMA's decoder give up on the bytes before it too.
-            return new[len(old) :] if new.startswith(old) else self._text.text(waiting)
+            return new[len(old) :] if new.startswith(old) else self.running_text.text(waiting)
 
         for token in tokens:
             waiting.append(token)

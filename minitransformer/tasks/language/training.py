@@ -40,7 +40,7 @@ def train_lm(
     preset: Preset | None = None,
     config: _Path | None = None,
     resume: bool = False,
-    model: ModelMaker | None = None,
+    model: ModelMaker | str | None = None,
     quiet: bool = False,
     profile: bool = False,
     **settings: Any,
@@ -154,6 +154,6 @@ class _Filling(_Text):
 
     def example(self, trained: MaskFiller, words: list[str]) -> str:
         text = " ".join([*words[:2], MASK, *words[3:]])
-        if len(trained._text.with_blanks(text)) > trained.model.config.max_length:
+        if len(trained.running_text.with_blanks(text)) > trained.model.config.max_length:
             text = MASK
         return f"{text}  ->  {', '.join(word for word, _ in trained.fill(text, top=3)[0])}"

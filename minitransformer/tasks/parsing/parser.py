@@ -45,13 +45,13 @@ def encode_words(tokenizer: Tokenizer, words: Sequence[str]) -> _Words:
 class Parser(Trained):
     """Get one from `train_parser` or `Parser.load`."""
 
-    _task = "parsing"
+    task_name = "parsing"
 
     def parse(
         self, sentences: Iterable[str], beam: int = 4, alpha: float = 0.3, batch_size: int = 128
     ) -> list[str]:
         """A tree in Penn brackets for each sentence, whose words are separated by spaces."""
-        texts, warnings = as_texts(sentences), self._warnings or LineWarnings(self._say)
+        texts, warnings = as_texts(sentences), self.line_warnings or LineWarnings(self._say)
         advice = "Give one sentence a line, with spaces around every word and mark."
         for what, pattern in _MISTAKES.items():
             warnings.add(what, advice, texts, (i for i, t in enumerate(texts) if pattern.search(t)))
@@ -81,7 +81,7 @@ class Parser(Trained):
         gold = [tree for tree in gold if max_words is None or len(tree.words()) <= max_words]
         if not gold:
             raise UserError(f"No sentence is within --max-words {max_words}.")
-        scores, trees = self._score(gold, beam, alpha, batch_size)
+        scores, trees = self.score_against(gold, beam, alpha, batch_size)
         self._warn_if_trained_on([" ".join(word.text for word in tree.words()) for tree in gold])
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
@@ -91,7 +91,7 @@ class Parser(Trained):
                     file.writelines(f"{tree}\n".encode() for tree in written)
         return scores
 
-    def _score(
+    def score_against(
         self, gold: list[Tree], beam: int, alpha: float, batch_size: int
     ) -> tuple[ParseScores, list[Tree]]:
         sentences = [[word.text for word in tree.words()] for tree in gold]

@@ -33,7 +33,7 @@ def train_parser(
     preset: Preset | None = None,
     config: _Path | None = None,
     resume: bool = False,
-    model: ModelMaker | None = None,
+    model: ModelMaker | str | None = None,
     quiet: bool = False,
     profile: bool = False,
     **settings: Any,
@@ -91,7 +91,7 @@ class Parsing(Task):
         return [(ids(items, subwords), ids(items, both)) for items in trees]
 
     def judge(self, trained: Parser, pairs: list[Pair], loss: float) -> Verdict:
-        scores, trees = trained._score([Tree.read(tree) for _, tree in pairs], 1, 0.0, 128)
+        scores, trees = trained.score_against([Tree.read(tree) for _, tree in pairs], 1, 0.0, 128)
         shown = dict.fromkeys([0, len(trees) // 2])
         details = [f"  {shorten(' '.join(trees[i].linearised()), 200)}" for i in shown]
         if scores.f1 < scores.baseline_f1:

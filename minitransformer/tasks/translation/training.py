@@ -30,7 +30,7 @@ def train(
     preset: Preset | None = None,
     config: _Path | None = None,
     resume: bool = False,
-    model: ModelMaker | None = None,
+    model: ModelMaker | str | None = None,
     quiet: bool = False,
     profile: bool = False,
     **settings: Any,
@@ -38,7 +38,8 @@ def train(
     """Train a translator into the folder `out`, as `minitransformer train` does.
 
     Each flag of that command is a keyword here: `train=("a.en", "a.de"), d_model=64, epochs=5`.
-    `model(config, rng)` may build your own subclass of `Transformer` in place of ours.
+    `model` is a class or function of (config, rng), or its name as --model takes it, and
+    `set={"window": 8}` gives it keywords.
     """
     job = Job(Translation(), Progress(quiet), time.monotonic(), model, profile)
     return fit(job, out, settings, preset, config, resume)

@@ -28,6 +28,7 @@ from minitransformer.scoring.bleu_chrf import Scores, check_references, check_to
 from minitransformer.tasks.common.building import ModelMaker
 from minitransformer.tasks.common.line_warnings import LineWarnings
 from minitransformer.tasks.common.trained import Trained, check_search, check_text, folder_of
+from minitransformer.user_code import Keywords
 
 __all__ = ["AttentionMaps", "Scored", "Translator"]
 
@@ -59,7 +60,7 @@ class AttentionMaps(NamedTuple):
 class Translator(Trained):
     """Get one from `train` or `Translator.load`, or wrap a model that you trained yourself."""
 
-    _task, _example = "translation", "google-t5/t5-small"
+    task_name, _example = "translation", "google-t5/t5-small"
     _suits_card = True  # until a layer turns out to need the search on the host
 
     @classmethod
@@ -70,7 +71,8 @@ class Translator(Trained):
         device: Device = "auto",
         kernels: Kernels = "fused",
         threads: int | None = None,
-        model: ModelMaker | None = None,
+        model: ModelMaker | str | None = None,
+        set: Keywords = None,
         to: str | None = None,
         precision: Precision = "auto",
     ) -> Self:
@@ -79,7 +81,7 @@ class Translator(Trained):
         On a GPU, "auto" translates in 16 bits, unless the run was trained with "float32".
         """
         Config(device=device, kernels=kernels, threads=threads, precision=precision)  # checks them
-        (network, tokenizer), say = cls._read(run, model), Progress().say
+        (network, tokenizer), say = cls._read(run, model, set), Progress().say
         where, kind = pick_device(device, kernels, say)
         if where == "cpu" and precision not in ("auto", "float32"):
             raise UserError(f"--precision {precision} needs a GPU. The CPU translates in float32.")
@@ -90,7 +92,7 @@ class Translator(Trained):
         head, graphs = shape.d_k or shape.d_model // shape.heads, trained_with.graphs
         plan = pick_plan(where, kind, precision, graphs, head, say, insist=kind == kernels)
         translator = cls(network.to(where), tokenizer, kernels=kind, threads=threads)
-        translator._plan, translator._run = plan, folder_of(run)
+        translator.gpu_plan, translator.run_folder = plan, folder_of(run)
         if to is not None:
             if isinstance(translator.tokenizer, Tokenizer):
                 raise UserError("--to is for T5. A run translates into the language it learned.")
@@ -195,10 +197,10 @@ class Translator(Trained):
         self, lines: list[str], n: int, beam: int, alpha: float, batch_size: int, split: bool
     ) -> list[list[_Sentence]]:
         """The sentences of each line, searched together. Unless `split`, a line is one sentence."""
-        warnings = self._warnings or LineWarnings(self._say)
+        warnings = self.line_warnings or LineWarnings(self._say)
         texts = self._split(lines, warnings) if split else [[line] for line in lines]
         sources = self.tokenizer.encode([text for own in texts for text in own])
-        found = self._search([ids[: self._room] for ids in sources], beam, alpha, n, batch_size)
+        found = self.search_ids([ids[: self._room] for ids in sources], beam, alpha, n, batch_size)
         sentences = map(_Sentence, sources, found)
         results = [list(islice(sentences, len(own))) for own in texts]
         self._add_lost(warnings, lines)
@@ -267,7 +269,7 @@ class Translator(Trained):
         end = self.tokenizer.specials.end
         return self.tokenizer.decode([token for token in hypothesis.tokens if token != end])
 
-    def _search(
+    def search_ids(
         self, sources: list[list[int]], beam: int, alpha: float, n: int, batch_size: int
     ) -> list[list[Hypothesis]]:
         cached, most = self._use_cache, self.model.config.max_length
@@ -284,7 +286,7 @@ class Translator(Trained):
                     self._suits_card = False  # if the model is at fault, it fails again below
                     self._say(f"Note: the CPU steers this search, which is slower: {error}")
                 finally:
-                    self._plan = on_card.plan
+                    self.gpu_plan = on_card.plan
             step = NextToken(self.model, batch, blank, cached, specials)
             return beam_search(step, limits, specials.end, beam, alpha, n)
 
@@ -299,6 +301,6 @@ class Translator(Trained):
             return None
         from minitransformer.decoding.gpu_search import CardSearch
 
-        plan = self._plan or pick_plan("cuda", "fused", "float32", True, None, self._say)
+        plan = self.gpu_plan or pick_plan("cuda", "fused", "float32", True, None, self._say)
         ids, blank = self.tokenizer.specials, self.tokenizer.blank_ids
         return CardSearch(self.model, plan, ids, blank, (beam, alpha, n), self._say)

@@ -81,7 +81,7 @@ def test_the_kth_best_of_a_paragraph_joins_the_kth_best_of_its_sentences(transla
 
 
 def test_a_long_sentence_is_cut_unless_it_is_split(translator, warned, monkeypatch):
-    seen, search = [], translator._search
+    seen, search = [], translator.search_ids
     monkeypatch.setattr(translator, "_search", lambda *a: seen.append(a[0]) or search(*a))
     lines = ["dog " * 47, "dog " * 48, "dog " * 200]
     translator.translate(lines, beam=1)
@@ -209,7 +209,7 @@ def test_scores_equal_sacrebleus_on_untidy_files_or_say_why_not(translator, comm
     ],
 )
 def test_what_is_not_text_is_named_before_any_work(translator, items, message):
-    translator._search = pytest.fail
+    translator.search_ids = pytest.fail
     for name, call in (
         ("sentences", translator.translate),
         ("sentences", translator.n_best),
