@@ -1,6 +1,7 @@
 """The command line: flags in, results on standard output, messages on standard error.
 
-Each command imports what it needs when it runs, so that `--help` answers at once.
+Each command, or group of commands, has a file of its name. A command imports what it needs when it
+runs, so that `--help` answers at once.
 """
 
 import signal
@@ -11,7 +12,22 @@ from typing import Any, NoReturn
 from cyclopts import App, CycloptsError, Parameter
 
 from minitransformer import __version__
-from minitransformer.cli import gpu, learn, parse, text, train, use
+from minitransformer.cli import (
+    ablate,
+    classify,
+    demo,
+    doctor,
+    evaluate,
+    fill,
+    generate,
+    gradcheck,
+    kernels,
+    parse,
+    plot,
+    train,
+    train_lm,
+    translate,
+)
 from minitransformer.cli.overwriting import check_redirections
 from minitransformer.cli.streams import standard_streams
 from minitransformer.errors import UserError
@@ -28,27 +44,27 @@ _app = App(
     default_parameter=Parameter(negative=()),
 )
 _plot = App(name="plot", help="Draw attention heads, training curves or a parse tree.", sort_key=5)
-_plot.command(use.attention)
-_plot.command(use.curves)
-_plot.command(parse.tree)
+_plot.command(plot.attention)
+_plot.command(plot.curves)
+_plot.command(plot.tree)
 _parse = App(name="parse", help="Train, use or score a constituency parser.", sort_key=8)
 _parse.command(parse.train, sort_key=1)
 _parse.command(parse.predict, sort_key=2)
 _parse.command(parse.evaluate, sort_key=3)
-_app.command(learn.demo, sort_key=1)
+_app.command(demo.demo, sort_key=1)
 _app.command(train.train, sort_key=2)
-_app.command(use.translate, sort_key=3)
-_app.command(use.evaluate, sort_key=4)
+_app.command(translate.translate, sort_key=3)
+_app.command(evaluate.evaluate, sort_key=4)
 _app.command(_plot)
-_app.command(learn.gradcheck, sort_key=6)
-_app.command(train.ablate, sort_key=7)
+_app.command(gradcheck.gradcheck, sort_key=6)
+_app.command(ablate.ablate, sort_key=7)
 _app.command(_parse)
-_app.command(text.train_lm, sort_key=9)
-_app.command(text.generate, sort_key=10)
-_app.command(text.fill, sort_key=11)
-_app.command(text.classify, sort_key=12)
-_app.command(gpu.doctor, sort_key=13)
-_app.command(gpu.kernels, sort_key=14)
+_app.command(train_lm.train_lm, sort_key=9)
+_app.command(generate.generate, sort_key=10)
+_app.command(fill.fill, sort_key=11)
+_app.command(classify.classify, sort_key=12)
+_app.command(doctor.doctor, sort_key=13)
+_app.command(kernels.kernels, sort_key=14)
 
 # What to do when memory runs out, by a parameter that the command has.
 _LESS_MEMORY = {

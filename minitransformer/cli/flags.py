@@ -1,13 +1,13 @@
 """The flags that several commands share."""
 
-from dataclasses import Field, field, fields, make_dataclass
+from dataclasses import Field, dataclass, field, fields, make_dataclass
 from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
 from minitransformer.config import PRESETS, Config
 
-__all__ = ["MAIN", "settings_flags"]
+__all__ = ["MAIN", "STOCK_MODEL", "ModelFlags", "ModelName", "Text", "settings_flags"]
 
 _GROUPS = {
     name: Group(name, sort_key=place)
@@ -16,6 +16,23 @@ _GROUPS = {
     )
 }
 MAIN = Parameter(group=_GROUPS["Main"])
+Text = Annotated[str, Parameter(allow_leading_hyphen=True)]
+
+_MODEL = "One of our models by name, or your own as FILE.py:NAME or MODULE:NAME."
+_SET = "KEY=VALUE: a keyword for --model's constructor. Repeat the flag to give more."
+ModelName = Annotated[str | None, MAIN, Parameter(help=_MODEL)]  # for a command that trains
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class ModelFlags:
+    """--model and --set, for a command that has no flag for each setting."""
+
+    model: Annotated[str | None, Parameter(help=_MODEL)] = None
+    set: Annotated[tuple[str, ...] | None, Parameter(help=_SET)] = None
+
+
+STOCK_MODEL = ModelFlags()
 
 
 def settings_flags(
@@ -28,12 +45,13 @@ def settings_flags(
     def as_flag(setting: Field[Any]) -> tuple[str, Any, Any]:
         """Every flag defaults to None, so that only those typed override a preset or file."""
         usual = (PRESETS["tiny"] | (defaults or {})).get(setting.name, setting.default)
-        text = (helps or {}).get(setting.name, setting.metadata["help"])
+        text = ({"set": _SET} | (helps or {})).get(setting.name, setting.metadata["help"])
+        is_list = setting.type == tuple[str, ...] | None and setting.name != "set"
         parameter = Parameter(
             help=text + ("" if usual is None else f" [tiny: {usual}]"),
-            group=_GROUPS[setting.metadata["group"]],
+            group=_GROUPS["Main" if setting.name == "set" else setting.metadata["group"]],
             show_default=False,
-            consume_multiple=setting.type == tuple[str, ...] | None or None,
+            consume_multiple=is_list or None,
             negative=f"--no-{setting.name}" if setting.type in (bool, bool | None) else (),
         )
         kind: Any = setting.type

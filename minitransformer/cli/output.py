@@ -1,11 +1,12 @@
 """For the commands that answer line by line: where the lines come from, and where answers go."""
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
@@ -14,21 +15,24 @@ from minitransformer.cli.streams import for_terminal
 from minitransformer.files import atomic_write
 from minitransformer.progress import Progress, is_terminal
 
-__all__ = ["FileFlag", "answer_lines", "check_output"]
+if TYPE_CHECKING:
+    from minitransformer.tasks.common.trained import Trained
+
+__all__ = ["FileFlag", "answer_lines", "as_cell", "as_one_input"]
 
 FileFlag = Annotated[Path | None, Parameter(allow_leading_hyphen=True)]
 
 
 @contextmanager
 def answer_lines(
-    run: Path, input: Path | None, output: Path | None, encoding: str | None
+    run: Path, model: str | None, input: Path | None, output: Path | None, encoding: str | None
 ) -> Iterator[tuple[Iterator[list[str]], Callable[[Iterable[str]], None]]]:
     """The input's lines, in chunks as they arrive, and a function that writes the answers."""
     from minitransformer.data.streaming import as_they_come, standard_input
     from minitransformer.data.text import read_lines
 
     input, output = _file(input, "/dev/stdin"), _file(output, "/dev/stdout")
-    check_output(output, run, input or "-")
+    check_output(output, run, model, input or "-")
     lines = read_lines(input or standard_input(), encoding)
     typed = not input and is_terminal(sys.stdin)
     first: list[str] = []  # the first chunk, while it is being answered
@@ -58,6 +62,31 @@ def answer_lines(
 
     with atomic_write(output) if output else nullcontext() as file:
         yield chunks(), write
+
+
+def as_one_input(
+    trained: "Trained", chunks: Iterator[list[str]], input: Path | None
+) -> Iterator[list[str]]:
+    """The same chunks, with `trained` numbering and summing up its warnings across them all."""
+    from minitransformer.data.text import MAX_LINE
+    from minitransformer.tasks.common.line_warnings import LineWarnings
+
+    typed = str(input or "-") == "-" and is_terminal(sys.stdin)
+    trained.line_warnings = warnings = LineWarnings(Progress().say, each_chunk=typed)
+    for chunk in chunks:
+        warnings.add(
+            f"only the first {MAX_LINE:,} characters of a line were read",
+            "Break it into several lines.",
+            chunk,
+            (i for i, line in enumerate(chunk) if len(line) >= MAX_LINE - 1),  # 1 for a BOM
+        )
+        yield chunk
+    warnings.sum_up()
+
+
+def as_cell(text: str) -> str:
+    """A tab or a line end inside a cell would break the row."""
+    return re.sub("[\t\r\n]", " ", text)
 
 
 def _file(path: Path | None, standard: str) -> Path | None:

@@ -26,15 +26,15 @@ _MODEL_FILES = (  # of a run, an ablation or a published model
 )
 
 
-def check_output(output: Path | None, run: Path, source: Any = None) -> None:
-    """A slip of -o must not cost the input, nor this run or another."""
+def check_output(output: Path | None, run: Path, model: str | None, source: Any = None) -> None:
+    """A slip of -o must not cost the input, the model's code, this run or another."""
     if output is None:
         return
     output = Path(os.path.expanduser(output))
-    arguments = {"run": run, "input": source} if source else {"run": run}
+    arguments = {"run": run, "model": model} | ({"input": source} if source else {})
     folder = Path(os.path.realpath(output)).parent
     if any(folder.glob("*.safetensors")) or any(folder.glob("checkpoints/*.safetensors")):
-        arguments["model"] = folder
+        arguments["out"] = folder
     if clash := _clash(output, arguments):
         raise UserError(f"{clash} Choose another --output.")
 
@@ -115,15 +115,22 @@ def _inputs(arguments: Mapping[str, Any]) -> _Named:
     yield from _main_input(arguments)
     for key in ("picture", "config", "variations"):
         yield arguments.get(key), "also an input"
-    layers = [arguments, vars(arguments["flags"]) if "flags" in arguments else {}]
+    layers = [arguments, *(vars(arguments[key]) for key in ("flags", "chosen") if key in arguments)]
     if _is_file(arguments.get("config")):  # a pipe can be read only once
         with suppress(UserError):
             layers.append(read_file(arguments["config"], "kind"))
     for settings in layers:
         yield from ((file, "also an input") for file in _data(settings))
-        for key in ("run", "model", "out", "init_from"):
+        yield from ((file, "your own code") for file in _code(settings))
+        for key in ("run", "published", "out", "init_from"):
             if isinstance(name := settings.get(key), str | Path):
                 yield from ((file, "part of a run, or its data") for file in _model_files(name))
+
+
+def _code(settings: Mapping[str, Any]) -> Iterator[str]:
+    for key in ("model", "optimizer", "schedule"):
+        if (file := str(settings.get(key)).rpartition(":")[0]).endswith(".py"):
+            yield file
 
 
 def _data(settings: Mapping[str, Any]) -> Iterator[Path]:

@@ -1,4 +1,4 @@
-"""The commands `parse train`, `parse predict`, `parse evaluate` and `plot tree`."""
+"""The commands `parse train`, `parse predict` and `parse evaluate`."""
 
 import json as json_module
 import time
@@ -8,14 +8,13 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from minitransformer.cli.flags import MAIN, settings_flags
-from minitransformer.cli.output import FileFlag, answer_lines, check_output
-from minitransformer.cli.use import Search, as_one_input
+from minitransformer.cli.flags import MAIN, STOCK_MODEL, ModelFlags, ModelName, settings_flags
+from minitransformer.cli.output import FileFlag, answer_lines, as_one_input
+from minitransformer.cli.search import Search
 from minitransformer.config import ONLY_FOR_PAIRS, PARSER, Preset
-from minitransformer.errors import UserError
 from minitransformer.progress import Progress
 
-__all__ = ["evaluate", "predict", "train", "tree"]
+__all__ = ["evaluate", "predict", "train"]
 
 _HELPS = {
     "train": "Files or folders of Penn trees.",
@@ -41,6 +40,7 @@ def train(
     out: Annotated[Path, MAIN],
     preset: Annotated[Preset | None, MAIN] = None,
     config: Annotated[Path | None, MAIN] = None,
+    model: ModelName = None,
     resume: Annotated[bool, MAIN] = False,
     profile: Annotated[bool, MAIN] = False,
     flags: Annotated[_Flags, Parameter(name="*")] = _NO_FLAGS,
@@ -64,7 +64,7 @@ def train(
     from minitransformer.tasks.common.fitting import Job, fit
     from minitransformer.tasks.parsing.training import Parsing
 
-    job = Job(Parsing(), Progress(), started, profile=profile)
+    job = Job(Parsing(), Progress(), started, model, profile)
     fit(job, out, asdict(flags), preset, config, resume)
 
 
@@ -76,6 +76,7 @@ def predict(
     output: Annotated[FileFlag, Parameter(alias="-o")] = None,
     encoding: str | None = None,
     search: _Search = _USUAL,
+    chosen: ModelFlags = STOCK_MODEL,
 ) -> None:
     """Parse a file or standard input: one tree out for each line in.
 
@@ -92,8 +93,8 @@ def predict(
     """
     from minitransformer.tasks.parsing.parser import Parser
 
-    with answer_lines(run, input, output, encoding) as (chunks, write):
-        parser = search.load(Parser, run)
+    with answer_lines(run, chosen.model, input, output, encoding) as (chunks, write):
+        parser = search.load(Parser, run, chosen)
         for chunk in as_one_input(parser, chunks, input):
             write(parser.parse(chunk, search.beam, search.alpha, search.batch_size))
 
@@ -108,6 +109,7 @@ def evaluate(
     json: bool = False,
     encoding: str | None = None,
     search: _Search = _USUAL,
+    chosen: ModelFlags = STOCK_MODEL,
 ) -> None:
     """Parse a treebank's sentences, and report labelled bracket F1 by EVALB's conventions.
 
@@ -129,7 +131,7 @@ def evaluate(
     from minitransformer.tasks.parsing.parser import Parser
 
     how = search.beam, search.alpha, search.batch_size
-    scores = search.load(Parser, run).evaluate(
+    scores = search.load(Parser, run, chosen).evaluate(
         test, *how, max_words=max_words, save=save, encoding=encoding
     )
     if json:
@@ -143,26 +145,3 @@ def evaluate(
         f"{scores.sentences:,} sentences{within}, {scores.split:,} of them parsed in parts; "
         f"beam {search.beam}, alpha {search.alpha}"
     )
-
-
-def tree(run: Path, sentence: str, /, *, output: Annotated[Path, Parameter(alias="-o")]) -> None:
-    """Parse a sentence and draw its tree.
-
-    Parameters
-    ----------
-    run
-        A folder made by parse train.
-    sentence
-        With spaces around every word and mark.
-    output
-        The picture to write: .png, .svg or .pdf.
-    """
-    from minitransformer import plots
-    from minitransformer.tasks.parsing.parser import Parser
-
-    check_output(output, run)
-    (brackets,) = Parser.load(run, device="cpu").parse([sentence])
-    if not brackets:
-        raise UserError("The sentence is blank, so there is nothing to draw.")
-    plots.tree(brackets, output)
-    Progress().say(f"Wrote {output}")

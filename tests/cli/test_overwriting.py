@@ -26,7 +26,7 @@ def shell(cli, run, parser, tmp_path, monkeypatch):
         record = json.loads(Path(name, "config.json").read_bytes())
         record["settings"]["train"] = [str(tmp_path / data)]
         Path(name, "config.json").write_text(json.dumps(record))
-    for name in ("F", "G", "data"):
+    for name in ("F", "G", "data", "mine.py"):
         Path(name).write_text(f"The dog sleeps.\nThe cat sees {name}.\n")
     Path("c.toml").write_text('train = ["F", "G"]\n')
     os.link("F", "hard")
@@ -97,6 +97,10 @@ def shell(cli, run, parser, tmp_path, monkeypatch):
         ("train --out run --resume 2>> run/metrics.jsonl", "part of a run"),
         ("train --train F G --init-from run --out new >> run/config.json", "part of a run"),
         ("train --train F G --out F", "is a file"),
+        ("translate run --model mine.py:Mine -i F -o mine.py", "mine.py is your own code"),
+        ("gradcheck --model mine.py:Mine >> mine.py", "your own code"),
+        ("train --train F G --optimizer mine.py:Mine --out new 2>> mine.py", "your own code"),
+        ("classify t5 F >> t5/config.json", "part of a run"),
         ("ablate --train F G --variations c.toml --out new >> c.toml", "also an input"),
     ],
 )

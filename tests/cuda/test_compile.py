@@ -10,7 +10,7 @@ import pytest
 from minitransformer_kernels.cuda import KERNELS, compiler
 from minitransformer_kernels.cuda.language import Floats, Int, cuda
 
-from minitransformer.cli import gpu
+from minitransformer.cli.kernels import kernels as kernels_command
 from minitransformer.errors import UserError
 from tests.cuda.cards import SCALAR_KERNELS, needs_compiler
 
@@ -100,7 +100,7 @@ def test_a_damaged_cache_is_repaired_with_one_notice(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("arch", "dtypes"), [("sm_90", "bf16 f32"), ("sm_75", "f32")])
 def test_kernels_command_lists_and_writes_each_variant(tmp_path, capsys, few_kernels, arch, dtypes):
-    gpu.kernels(arch=arch, ptx=tmp_path / "new")
+    kernels_command(arch=arch, ptx=tmp_path / "new")
     header, *rows = capsys.readouterr().out.splitlines()
     names = [f"scatter_{dtype}" for dtype in dtypes.split()]
     assert "registers" in header
@@ -119,10 +119,10 @@ def test_bf16_is_refused_before_sm_80():
 )
 def test_kernels_command_refuses_an_unknown_architecture(arch, complaint):
     with pytest.raises(UserError, match=complaint):
-        gpu.kernels(arch=arch)
+        kernels_command(arch=arch)
 
 
 def test_kernels_command_refuses_a_file_as_folder(tmp_path, few_kernels):
     (tmp_path / "file").touch()
     with pytest.raises(UserError, match="Cannot make the folder"):
-        gpu.kernels(arch="sm_90", ptx=tmp_path / "file")
+        kernels_command(arch="sm_90", ptx=tmp_path / "file")

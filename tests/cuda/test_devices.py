@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import minitransformer as mt
-from minitransformer.cli import gpu
+from minitransformer.cli.doctor import doctor as doctor_command
+from minitransformer.cli.kernels import kernels as kernels_command
 from minitransformer.errors import UserError
 from minitransformer.hardware.devices import pick_device
 from tests.cuda.machines import GOOD, GOOD_12, MISMATCH, Machine
@@ -75,7 +76,7 @@ def test_a_broken_set_up_gets_its_fix(machine, capsys, driver, packages, arch, f
     choice, said = pick("auto")
     assert choice == ("cpu", "fused")
     assert fix in said if packages else said == ""
-    gpu.doctor()
+    doctor_command()
     report = capsys.readouterr().out
     assert fix in report
     assert "uses the CPU" in report
@@ -103,7 +104,7 @@ def test_no_card_costs_one_line_and_only_in_training(machine, train, capsys, fac
     assert "GPU" not in (said := capsys.readouterr().err) and advice not in said
     with pytest.raises(UserError, match=advice):
         mt.Translator.load(run, device="cuda")
-    gpu.doctor()
+    doctor_command()
     assert advice in capsys.readouterr().out
 
 
@@ -171,7 +172,7 @@ def test_without_a_compiler_the_gpu_runs_plain_ops(machine, driver, packages, ar
     assert (choice, here.checks) == (("cuda", "plain"), [])
     assert fix in said
     with pytest.raises(UserError, match="Cannot compile"):
-        gpu.kernels()
+        kernels_command()
 
 
 def test_a_repair_takes_effect_at_once(machine):
@@ -189,13 +190,13 @@ def test_plain_kernels_need_no_check(machine):
 def test_doctor_checks_again_and_so_clears_a_mismatch(machine, capsys):
     here = machine()
     here.failures["kernels"] = MISMATCH
-    gpu.doctor()
+    doctor_command()
     assert "uses the GPU, with the plain CuPy ops" in capsys.readouterr().out
     here.failures.clear()
     here.restart()
     assert pick()[0] == ("cuda", "plain")
 
-    gpu.doctor()
+    doctor_command()
     report = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
     assert report["GPU"] == "Toy, sm_90, 16 GiB"
     assert report["NumPy"] == np.__version__

@@ -17,7 +17,7 @@ from minitransformer import backend, ops
 from minitransformer.autograd import Tensor
 from minitransformer.backend import dispatch
 from minitransformer.backend.precision import Plan
-from minitransformer.cli import gpu
+from minitransformer.cli.doctor import doctor as doctor_command
 from minitransformer.config import Config
 from minitransformer.diagnostics import kernel_check
 from minitransformer.files import cache_folder
@@ -195,7 +195,7 @@ def test_a_rank_checks_its_own_card_before_it_opens_it(machine, run):
 
 def test_doctor_never_opens_the_card(machine):
     here = machine(exclusive=True)
-    gpu.doctor()
+    doctor_command()
     assert here.events == ["trial apart", *_EVERY_CHECK]
 
 
