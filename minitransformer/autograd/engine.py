@@ -1,4 +1,4 @@
-"""The graph that a forward pass leaves behind, and the backward walk over it."""
+"""Backpropagation: the chain rule, applied to the computation graph from the loss to the leaves."""
 
 from __future__ import annotations
 
@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from minitransformer.autograd.in_place import updates
+from minitransformer.autograd.op_rules import checked_gradients
+from minitransformer.autograd.sparse import SparseGradient
 from minitransformer.backend import Array
 
-__all__ = ["BrokenOpError", "Node", "count_users", "leaf_gradients"]
+__all__ = ["Node", "count_users", "leaf_gradients"]
 
 
 @dataclass(eq=False, slots=True)
@@ -19,7 +21,7 @@ class Node:
     op: Any  # has `backward`; None once the walk has passed
     inputs: list[Any]  # for each: the Node that made it, a leaf Tensor, or None for a constant
     shape: tuple[int, ...]  # of the output
-    updates: int = field(default_factory=lambda: updates.count)  # in-place ones, before this op
+    updates: int = field(default_factory=lambda: updates.count)  # in-place updates before this op
 
 
 def leaf_gradients(root: Any, dy: Array) -> Iterator[tuple[Any, Array]]:
@@ -27,15 +29,18 @@ def leaf_gradients(root: Any, dy: Array) -> Iterator[tuple[Any, Array]]:
 
     A value that was used twice gets a gradient from each use, and they add. So a node must
     wait for all of its users before it passes anything on: `waiting` counts them down.
+    This visits the graph in reverse topological order.
     """
     waiting = count_users(root)
-    updates.check(node for node in waiting if isinstance(node, Node))
+    updates.check(node for node in waiting if isinstance(node, Node))  # are saved values intact?
     gradients = {root: dy}
     ready = [root]
     while ready:
         node = ready.pop()
         dy = gradients.pop(node, None)
-        if not isinstance(node, Node):
+        if isinstance(dy, SparseGradient):  # slices hand back their gradients without the zeros
+            dy = dy.dense()
+        if not isinstance(node, Node):  # a leaf
             if dy is not None:
                 yield node, dy
             continue
@@ -72,34 +77,8 @@ def count_users(root: Any) -> dict[Any, int]:
     return users
 
 
-class BrokenOpError(ValueError):
-    """An op broke the rules of `Function`, for instance with a gradient of the wrong shape."""
-
-
 def _backward(node: Node, dy: Array | None) -> tuple[Array | None, ...]:
-    """Call the op's `backward`, and hold it to one gradient per input, of that input's shape."""
-    if dy is None:
+    """One step of the chain rule: from the gradient of an op's output to those of its inputs."""
+    if dy is None:  # no gradient reached this node
         return (None,) * len(node.inputs)
-    result = node.op.backward(dy)
-    dxs = tuple(result) if isinstance(result, tuple | list) else (result,)
-    name = f"{type(node.op).__name__}.backward"
-    if len(dxs) != len(node.inputs):
-        raise BrokenOpError(
-            f"{name} returned {len(dxs)} gradient(s) for {len(node.inputs)} input(s). "
-            "Return one for each positional input (None for a constant)."
-        )
-    for i, (source, dx) in enumerate(zip(node.inputs, dxs, strict=True)):
-        if source is not None and dx is not None and getattr(dx, "shape", ()) != source.shape:
-            raise BrokenOpError(_explain(name, i, getattr(dx, "shape", ()), source.shape))
-    return dxs
-
-
-def _explain(name: str, i: int, got: tuple[int, ...], want: tuple[int, ...]) -> str:
-    message = f"{name} returned shape {got} for input {i}, which has shape {want}."
-    if len(got) > 1 and want in (got[::-1], (*got[:-2], got[-1], got[-2])):
-        return f"{message} It looks transposed."
-    if len(got) >= len(want) and all(
-        w in (1, g) for w, g in zip(want[::-1], got[::-1], strict=False)
-    ):
-        return f"{message} A sum over a broadcast axis is missing."
-    return message
+    return checked_gradients(node, node.op.backward(dy))

@@ -1,4 +1,8 @@
-"""`Tensor`, an array that remembers how it was made, and `Function`, the way to make one."""
+"""`Tensor`, an array that records how it was computed, and `Function`, the base class of an op.
+
+The forward pass builds a computation graph as it goes: each op's output points to a `Node`, which
+points to the op's inputs. `engine.py` follows those pointers to compute the gradients.
+"""
 
 from __future__ import annotations
 
@@ -6,19 +10,18 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from minitransformer import backend
-from minitransformer.autograd import general
+from minitransformer.autograd import elementwise, products, reductions, shapes
 from minitransformer.autograd.accumulation import accumulate
 from minitransformer.autograd.engine import Node, leaf_gradients
-from minitransformer.autograd.general import Axes
 from minitransformer.autograd.in_place import copied, copied_indices
 from minitransformer.autograd.modes import recording
+from minitransformer.autograd.operands import array_of, as_operands, as_pair
+from minitransformer.autograd.reductions import Axes
 from minitransformer.autograd.storage import Storage, real_array
 from minitransformer.backend import Array
 
-__all__ = ["Function", "Tensor", "concatenate", "run_forward"]
+__all__ = ["Function", "Tensor", "apply_op", "run_forward"]
 
 
 class Function:
@@ -36,14 +39,14 @@ class Function:
 
     @classmethod
     def apply(cls, *inputs: Any, **options: Any) -> Tensor:
-        return _apply(cls, *inputs, **options)
+        return apply_op(cls, *inputs, **options)
 
 
-def _apply(plain: type, /, *inputs: Any, **options: Any) -> Tensor:
+def apply_op(kind: type, /, *inputs: Any, **options: Any) -> Tensor:
     """Run an op forward and, if any input wants a gradient, record it in the graph."""
-    y, op, sources = run_forward(plain, inputs, options)
+    y, op, sources = run_forward(kind, inputs, options)
     if isinstance(y, tuple):
-        raise TypeError(f"{plain.__name__}.forward must return one array, not {len(y)}.")
+        raise TypeError(f"{kind.__name__}.forward must return one array, not {len(y)}.")
     output = Tensor(y)
     if op.needs_grad:
         output.requires_grad = True
@@ -52,7 +55,7 @@ def _apply(plain: type, /, *inputs: Any, **options: Any) -> Tensor:
 
 
 def run_forward(
-    plain: type, inputs: Sequence[Any], options: dict[str, Any]
+    kind: type, inputs: Sequence[Any], options: dict[str, Any]
 ) -> tuple[Any, Any, list[Any]]:
     """The op's result, the op with what it saved, and where each input's gradient should go."""
     needs_grad, sources = recording.get() and any(map(_wants_grad, inputs)), []
@@ -62,26 +65,10 @@ def run_forward(
         inputs = [x if isinstance(x, Tensor) else copied(x) for x in inputs]
         options = {name: copied_indices(value) for name, value in options.items()}
     arrays = [x._data if isinstance(x, Tensor) else x for x in inputs]
-    op = backend.choose(plain, *arrays, **options)()  # a fresh object, to hold this use's values
+    # `choose` gives this class or a faster equivalent. Each use has its own object to save to.
+    op = backend.choose(kind, *arrays, **options)()
     op.needs_grad = needs_grad
     return op.forward(*arrays, **options), op, sources
-
-
-def _combine(op: type, /, *operands: Any, **options: Any) -> Tensor:
-    """`_apply`, for operands that may be on different devices. They then meet on the GPU."""
-    if any(backend.device_of(_array(x)) == "cuda" for x in operands):
-        operands = tuple(map(_on_gpu, operands))
-    return _apply(op, *operands, **options)
-
-
-def _on_gpu(x: Any) -> Any:
-    if isinstance(x, float) or backend.device_of(_array(x)) == "cuda":
-        return x
-    return (x if isinstance(x, Tensor) else Tensor(x)).moved_to("cuda")
-
-
-def _array(x: Any) -> Any:
-    return x.data if isinstance(x, Tensor) else x
 
 
 def _wants_grad(x: object) -> bool:
@@ -89,7 +76,11 @@ def _wants_grad(x: object) -> bool:
 
 
 class Tensor(Storage):
-    """A NumPy or CuPy array in `data`. With `requires_grad`, `backward` fills in `grad`."""
+    """An array in `data`. With `requires_grad`, `backward` fills in its gradient, `grad`.
+
+    A leaf is a tensor that no op made, such as a parameter. Only leaves keep their gradients.
+    `Storage` supplies what has no gradient: `shape`, comparisons, copying and in-place updates.
+    """
 
     def __init__(self, data: Any, requires_grad: bool = False) -> None:
         self._data = real_array(data)
@@ -101,14 +92,16 @@ class Tensor(Storage):
 
     def backward(self, dy: Array | None = None) -> None:
         """Add d(self)/d(leaf) to the `grad` of every leaf. A non-scalar needs its own `dy`."""
-        accumulate(self.node or self, self._seed(copied(_array(dy))))  # dy could be a leaf's `grad`
+        dy = copied(array_of(dy))  # it could be a leaf's `grad`, which is about to change
+        accumulate(self.node or self, self._output_gradient(dy))
 
     def gradients(self, dy: Array | None = None) -> Iterator[tuple[Tensor, Array]]:
         """Like `backward`, but yield each leaf with its gradient and leave `grad` alone."""
-        found = leaf_gradients(self.node or self, self._seed(dy))
+        found = leaf_gradients(self.node or self, self._output_gradient(dy))
         return ((leaf, copied(dx)) for leaf, dx in found)  # two leaves may share one dx
 
-    def _seed(self, dy: Array | None) -> Array:
+    def _output_gradient(self, dy: Array | None) -> Array:
+        """Where backpropagation starts. For a scalar loss it is dL/dL = 1."""
         if not self.requires_grad:
             raise RuntimeError(
                 "Nothing to differentiate: no input has requires_grad=True, or no_grad() was on."
@@ -126,41 +119,33 @@ class Tensor(Storage):
         return Tensor(self.data)
 
     def moved_to(self, device: str) -> Tensor:
-        return _apply(general.Move, self, device=device)
+        return apply_op(shapes.Move, self, device=device)
 
-    def _operand(self, other: Any) -> Any:
-        """Bring a constant to our device and precision, or it could turn float32 into float64."""
-        if isinstance(other, Tensor):
-            return other
-        if isinstance(other, int | float | np.integer | np.floating):
-            return float(other)
-        other, dtype = real_array(other), backend.plain_dtype(self.dtype)
-        xp = backend.array_module(other if backend.device_of(other) == "cuda" else self.data)
-        return xp.asarray(other, dtype if dtype.kind == "f" else None)
+    # Operators and methods mean what they do in NumPy. Each op's class holds its derivation.
 
     def __add__(self, other: Any) -> Tensor:
-        return _combine(general.Add, self, self._operand(other))
+        return apply_op(elementwise.Add, *as_pair(self, other))
 
     def __sub__(self, other: Any) -> Tensor:
-        return _combine(general.Subtract, self, self._operand(other))
+        return apply_op(elementwise.Subtract, *as_pair(self, other))
 
     def __rsub__(self, other: Any) -> Tensor:
-        return _combine(general.Subtract, self._operand(other), self)
+        return apply_op(elementwise.Subtract, *as_pair(other, self))
 
     def __mul__(self, other: Any) -> Tensor:
-        return _combine(general.Multiply, self, self._operand(other))
+        return apply_op(elementwise.Multiply, *as_pair(self, other))
 
     def __truediv__(self, other: Any) -> Tensor:
-        return _combine(general.Divide, self, self._operand(other))
+        return apply_op(elementwise.Divide, *as_pair(self, other))
 
     def __rtruediv__(self, other: Any) -> Tensor:
-        return _combine(general.Divide, self._operand(other), self)
+        return apply_op(elementwise.Divide, *as_pair(other, self))
 
     def __matmul__(self, other: Any) -> Tensor:
-        return _combine(general.MatMul, self, self._operand(other))
+        return apply_op(products.MatMul, *as_pair(self, other))
 
     def __rmatmul__(self, other: Any) -> Tensor:
-        return _combine(general.MatMul, self._operand(other), self)
+        return apply_op(products.MatMul, *as_pair(other, self))
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -171,51 +156,63 @@ class Tensor(Storage):
     def __pow__(self, exponent: float) -> Tensor:
         if isinstance(exponent, Tensor):
             raise TypeError("The exponent must be a number. For x ** y write (y * x.log()).exp().")
-        return _apply(general.Power, self, exponent=float(exponent))
+        return apply_op(elementwise.Power, self, exponent=float(exponent))
 
     def __abs__(self) -> Tensor:
         return self * backend.array_module(self.data).sign(self.data)
 
     def __getitem__(self, index: Any) -> Tensor:
-        index = tuple(map(_array, index)) if isinstance(index, tuple) else _array(index)
-        return _apply(general.Index, self, index=index)
+        index = tuple(map(array_of, index)) if isinstance(index, tuple) else array_of(index)
+        return apply_op(shapes.Index, self, index=index)
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[i] for i in range(len(self)))
 
     def exp(self) -> Tensor:
-        return _apply(general.Exp, self)
+        return apply_op(elementwise.Exp, self)
 
     def log(self) -> Tensor:
-        return _apply(general.Log, self)
+        return apply_op(elementwise.Log, self)
 
     def tanh(self) -> Tensor:
-        return _apply(general.Tanh, self)
+        return apply_op(elementwise.Tanh, self)
 
     def sigmoid(self) -> Tensor:
-        return _apply(general.Sigmoid, self)
+        return apply_op(elementwise.Sigmoid, self)
 
     def sqrt(self) -> Tensor:
         return self**0.5
 
+    def clip(self, low: Any = None, high: Any = None) -> Tensor:
+        return apply_op(elementwise.Clip, *as_operands(self, low, high))
+
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return _apply(general.Sum, self, axis=axis, keepdims=keepdims)
+        return apply_op(reductions.Sum, self, axis=axis, keepdims=keepdims)
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         total = self.sum(axis, keepdims)
         return total / (self.data.size // total.data.size)
 
+    def var(self, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
+        return apply_op(reductions.Var, self, axis=axis, ddof=float(ddof), keepdims=keepdims)
+
     def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return _apply(general.Max, self, axis=axis, keepdims=keepdims)
+        return apply_op(reductions.Max, self, axis=axis, keepdims=keepdims)
+
+    def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return apply_op(reductions.Min, self, axis=axis, keepdims=keepdims)
+
+    def cumsum(self, axis: int | None = None) -> Tensor:
+        return apply_op(reductions.CumSum, self, axis=axis)
 
     def reshape(self, *shape: Any) -> Tensor:
-        return _apply(general.Reshape, self, shape=_unpack(shape))
+        return apply_op(shapes.Reshape, self, shape=_unpack(shape))
 
     def transpose(self, *axes: Any) -> Tensor:
         """Put the axes in this order, as NumPy does. With none given, reverse them."""
         if self.ndim == 2 and axes in ((0, 1), (-2, -1)):
             warnings.warn(f"transpose{axes} changes nothing here. Use swapaxes.", stacklevel=2)
-        return _apply(general.Transpose, self, axes=_unpack(axes) or range(self.ndim)[::-1])
+        return apply_op(shapes.Transpose, self, axes=_unpack(axes) or range(self.ndim)[::-1])
 
     def swapaxes(self, a: int, b: int) -> Tensor:
         axes = list(range(self.ndim))
@@ -225,11 +222,6 @@ class Tensor(Storage):
     @property
     def T(self) -> Tensor:
         return self.transpose()
-
-
-def concatenate(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
-    """Join tensors along an axis that they already have."""
-    return _combine(general.Concatenate, *tensors, axis=axis)
 
 
 def _unpack(numbers: tuple[Any, ...]) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minitransformer import nn, ops
-from minitransformer.autograd import Tensor, concatenate, gradcheck
+from minitransformer.autograd import Tensor, concatenate, einsum, gradcheck, stack, where
 from minitransformer.autograd.checking import Report
 from minitransformer.config import ModelConfig
 from minitransformer.data.batching import Batch
@@ -30,7 +30,7 @@ def entries() -> dict[str, _Entry]:
         return rng.normal(size=shape)
 
     return {
-        **{f"Tensor.{name}": entry for name, entry in _general(x).items()},
+        **{f"Tensor.{name}": entry for name, entry in _tensor_ops(x).items()},
         **{f"ops.{name}": entry for name, entry in _ops(x).items()},
         **{f"nn.{name}": entry for name, entry in _layers(x, rng).items()},
         "Transformer.post_norm": _model(rng, norm="post"),
@@ -39,7 +39,7 @@ def entries() -> dict[str, _Entry]:
     }
 
 
-def _general(x: Callable[..., np.ndarray]) -> dict[str, _Entry]:
+def _tensor_ops(x: Callable[..., np.ndarray]) -> dict[str, _Entry]:
     return {
         "Add": (lambda a, b: a + b, x(2, 3), x(3)),
         "Subtract": (lambda a, b: a - b, x(2, 1), x(3)),
@@ -50,14 +50,24 @@ def _general(x: Callable[..., np.ndarray]) -> dict[str, _Entry]:
         "Log": (Tensor.log, 1 + abs(x(2, 3))),
         "Tanh": (Tensor.tanh, x(2, 3)),
         "Sigmoid": (Tensor.sigmoid, 3 * x(2, 3)),
+        "Where": (lambda a, b: where([True, False, True], a, b), x(2, 3), x(2, 1)),
+        "Clip": (Tensor.clip, 2 * x(4, 5), x(5) - 1, x(4, 1) + 1),
         "MatMul": (lambda a, b: a @ b, x(2, 3, 4), x(4, 5)),
+        "Einsum": (
+            lambda a, b, c: einsum("...ik,kjs,jj->...ij", a, b, c),
+            *(x(2, 3, 4), x(1, 2, 3), x(2, 2)),
+        ),
         "Sum": (lambda a: a.sum((0, 2)), x(2, 3, 4)),
         "Max": (lambda a: a.max(1), x(2, 3, 4)),
+        "Min": (lambda a: a.min((0, 2)), x(2, 3, 4)),
+        "Var": (lambda a: a.var((0, 2), ddof=1), x(2, 3, 4)),
+        "CumSum": (lambda a: a.cumsum(1), x(2, 3, 4)),
         "Reshape": (lambda a: a.reshape(4, 6), x(2, 3, 4)),
         "Transpose": (lambda a: a.transpose(1, 2, 0), x(2, 3, 4)),
         "Index": (lambda a: a[[0, 2, 0], 1:], x(3, 4)),
         "Move": (lambda a: a.moved_to("cpu"), x(2, 3)),
         "Concatenate": (lambda a, b: concatenate([a, b], axis=1), x(2, 3), x(2, 1)),
+        "Stack": (lambda a, b: stack([a, b, a], axis=1), x(2, 3), x(2, 3)),
     }
 
 

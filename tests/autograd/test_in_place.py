@@ -56,6 +56,15 @@ USES = {  # of a (4, 3) weight and an array that the caller goes on to overwrite
     "index in a tensor": (lambda w, a: w[mt.Tensor(a)], np.array([1, 3])),
     "mask": (lambda w, a: w[a], np.array([True, False, True, True])),
     "factor": (lambda w, a: w * a, np.ones(3, np.float32)),
+    "condition": (lambda w, a: mt.where(a, w, 0), np.array([True, False, True])),
+    "condition in a tensor": (lambda w, a: mt.where(mt.Tensor(a), w, 0), np.ones(3, bool)),
+    "bound": (lambda w, a: w.clip(None, a), np.ones(3, np.float32)),
+    "stacked": (lambda w, a: mt.stack([w[0], a]).var(0), np.ones(3, np.float32)),
+    "einsum": (lambda w, a: mt.einsum("ij,j", w, a), np.ones(3, np.float32)),
+    "token targets": (
+        lambda w, a: mt.ops.cross_entropy(w, a, per_token=True),
+        np.array([1, 2, 2, 1]),
+    ),
     "divisor": (lambda w, a: w / a, np.ones(3, np.float32)),
     "matrix": (lambda w, a: a @ w, np.ones((2, 4), np.float32)),
     "rows of a layer": (lambda w, a: mt.ops.linear(a, w, weight(3)), np.ones((2, 4), np.float32)),
@@ -124,6 +133,28 @@ def test_an_update_of_an_ops_result_is_refused_too():
     y.data += 1
     with pytest.raises(RuntimeError, match="Exp saved"):
         y.sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("use", "saver"),
+    [
+        (lambda w: mt.einsum("ij,kj", w, w.T.T), "Einsum"),
+        (lambda w: w.min(0), "Min"),
+        (lambda w: w.var(0), None),
+        (lambda w: w.clip(0, w[0]), None),
+        (lambda w: mt.where(w > 0, w, 0), None),
+        (lambda w: w.sigmoid().cumsum(), None),
+    ],
+)
+def test_an_op_that_saves_its_input_refuses_an_update_and_the_others_do_not_mind(use, saver):
+    w = weight(4, 3)
+    want, loss = dict(use(w).sum().gradients())[w], use(w).sum()
+    w.data *= -2
+    if saver:
+        with pytest.raises(RuntimeError, match=f"{saver} saved"):
+            loss.backward()
+    else:
+        np.testing.assert_array_equal(dict(loss.gradients())[w], want)
 
 
 def test_updates_that_do_no_harm_are_allowed():

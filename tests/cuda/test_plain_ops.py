@@ -8,7 +8,17 @@ import numpy as np
 import pytest
 
 from minitransformer import backend, ops
-from minitransformer.autograd import Tensor, concatenate, general
+from minitransformer.autograd import (
+    Tensor,
+    concatenate,
+    einsum,
+    elementwise,
+    products,
+    reductions,
+    shapes,
+    stack,
+    where,
+)
 from minitransformer.ops import (
     fused,
 )
@@ -33,6 +43,15 @@ CALLS = {
     "shapes": (lambda x: x.reshape(6, 4).T[1:, ::2], _X),
     "index": (lambda x: x[np.array([1, 1, 0])][:, 2] + x[0, 1, 2], _X),
     "concatenate": (lambda a, b: concatenate([a, b], 1), _X, (2, 1, 4)),
+    "slices": (lambda x: sum(x[:, t] * x[[0, 0], t] for t in range(3)) + x.sum(1) * x[0, 0, 0], _X),
+    "stack": (lambda a, b: stack([a, b, np.ones(_X)], -2), _X, _X),
+    "where": (lambda a, b: where(a > 0, a, b) + where(_IDS[..., None], 2, a), _X, _D),
+    "clip": (lambda x, low: x.clip(low, 1) + x.clip(high=np.ones(4)) + x.clip(0), _X, _D),
+    "min and var": (lambda x: x.min(1) + x.var(1, ddof=1) + x.var() + x.min(), _X),
+    "cumsum": (lambda x: x.cumsum(1).cumsum(-1) + x.cumsum().reshape(_X), _X),
+    "einsum": (lambda a, b: einsum("...d,de,e", a, b, np.ones(4)), _X, (4, 4)),
+    "einsum, broadcast": (lambda a, b: einsum("bij,bjk->bi", a, b), _X, (1, 4, 2)),
+    "einsum, diagonal": (lambda a, b: einsum("iji->j", a) * einsum("i,i", b, b), (2, 3, 2), _D),
     "linear": (ops.linear, _X, (4, 4), _D),
     "linear_relu": (ops.linear_relu, _X, (4, 4), _D),
     "linears": (lambda x, w, b: concatenate(linears(x, (w, b), (w * w, b)), -1), _X, (4, 4), _D),
@@ -82,8 +101,8 @@ def _run(function, arrays, device):
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", CALLS)
 def test_cupy_equals_numpy(card, name):
-    function, *shapes = CALLS[name]
-    arrays = [normal(*shape) for shape in shapes]
+    function, *sizes = CALLS[name]
+    arrays = [normal(*shape) for shape in sizes]
     results = zip(_run(function, arrays, "cuda"), _run(function, arrays, "cpu"), strict=True)
     for got, want in results:
         assert (type(got), got.dtype) == (card.ndarray, np.float32)
@@ -93,9 +112,10 @@ def test_cupy_equals_numpy(card, name):
 def test_no_op_is_left_out(monkeypatch):
     used, choose = set(), backend.choose
     monkeypatch.setattr(backend, "choose", lambda op, *a, **k: used.add(op) or choose(op, *a, **k))
-    for function, *shapes in CALLS.values():
-        _run(function, [normal(*shape) for shape in shapes], "cpu")
+    for function, *sizes in CALLS.values():
+        _run(function, [normal(*shape) for shape in sizes], "cpu")
     names = [f"ops.{found.name}" for found in pkgutil.iter_modules(ops.__path__)]
-    modules = [general, *(importlib.import_module(f"minitransformer.{name}") for name in names)]
+    modules = [importlib.import_module(f"minitransformer.{name}") for name in names]
+    modules += [elementwise, products, reductions, shapes]
     exported = [getattr(module, name) for module in modules for name in module.__all__]
     assert used == {op for op in exported if inspect.isclass(op) and "backward" in vars(op)}

@@ -13,7 +13,7 @@ from minitransformer.autograd.checking.diagnosis import diagnose
 from minitransformer.autograd.checking.differences import Differences
 from minitransformer.autograd.checking.report import Report, Row
 from minitransformer.autograd.checking.subject import Subject, Values, borrow
-from minitransformer.autograd.engine import BrokenOpError
+from minitransformer.autograd.op_rules import BrokenOpError
 from minitransformer.backend import use_kernels
 
 __all__ = ["gradcheck"]

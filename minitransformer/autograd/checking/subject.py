@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from minitransformer.autograd.engine import BrokenOpError, Node, count_users
+from minitransformer.autograd.engine import Node, count_users
+from minitransformer.autograd.functions import concatenate
 from minitransformer.autograd.modes import dropout_on, no_grad, recording, switched
-from minitransformer.autograd.tensor import Function, Tensor, concatenate
+from minitransformer.autograd.op_rules import BrokenOpError
+from minitransformer.autograd.tensor import Function, Tensor
 from minitransformer.backend import is_array, to_host
 
 __all__ = ["Subject", "Values", "borrow"]
