@@ -228,5 +228,6 @@ show(figure, "Gradient descent shrinks the loss at every step")
 # %% [markdown]
 # Forward, backward, update: every training run in this course is that loop.
 #
-# **Read next:** [`autograd/general.py`](../minitransformer/autograd/general.py) for `unbroadcast`
-# and `MatMul`, then [`ops/dense.py`](../minitransformer/ops/dense.py) for `Linear` and `Embedding`.
+# **Read next:** [`autograd/elementwise.py`](../minitransformer/autograd/elementwise.py) for
+# `unbroadcast`, [`autograd/products.py`](../minitransformer/autograd/products.py) for `MatMul`,
+# then [`ops/dense.py`](../minitransformer/ops/dense.py) for `Linear` and `Embedding`.
