@@ -44,9 +44,9 @@ def broken_links(page):
     broken = []
     for link in filter(None, links):
         url = urlsplit(link)
-        target = page.parent / unquote(url.path) if url.path else page
         if url.scheme:
             continue
+        target = page.parent / unquote(url.path) if url.path else page
         has_anchor = target.suffix == ".md" and url.fragment
         if not target.exists() or (has_anchor and unquote(url.fragment) not in anchors(target)):
             broken.append(link)
@@ -77,12 +77,14 @@ def missing_paths(page):
 
 @each_page
 def test_links_and_anchors_resolve(page):
-    assert broken_links(page) == []
+    broken = broken_links(page)
+    assert not broken, " ".join(broken)
 
 
 @each_page
 def test_source_paths_exist(page):
-    assert missing_paths(page) == []
+    missing = missing_paths(page)
+    assert not missing, " ".join(missing)
 
 
 def test_each_kind_of_mistake_is_found(tmp_path):
@@ -91,8 +93,8 @@ def test_each_kind_of_mistake_is_found(tmp_path):
     page.write_text(
         "# Top\n[a](#top) [b](other.md#the---set-flag-again) [c](other.md#twice-1)\n"
         "[d](https://example.org/x.md#y) [e](#low) [f](other.md#twice-2) ![g](gone.png)\n\n"
-        "| A |\n|---|\n| [h](gone.md) `ops/norm.py` `ops/gone.py:Name` `pytest tests/gone*.py` |\n\n"
-        "`gone.py` `nn/` `tasks/gone/` `runs/demo/` `FILE.py:NAME` `mine.py`\n\n"
+        "| A |\n|---|\n| [h](gone.md) `ops/norm.py` `ops/gone.py:Name` |\n\n"
+        "`pytest tests/gone*.py` `gone.py` `nn/` `tasks/gone/` `runs/demo/` `FILE.py:NAME` `mine.py`\n\n"
         "```sh\n# Low\npython mine.py\n```\n"
     )
     assert broken_links(page) == ["#low", "other.md#twice-2", "gone.png", "gone.md"]

@@ -1,4 +1,4 @@
-"""The rendered pages and the map are up to date, and their links lead somewhere."""
+"""The rendered pages and the map are up to date. tests/test_docs.py follows their links."""
 
 import re
 
@@ -37,12 +37,6 @@ def test_chapter_ends_by_pointing_to_source_that_exists(chapter):
     code = [line for line in body.splitlines() if not line.startswith("#")]
     code += [(TUTORIALS / file).read_text("utf-8") for file in files]
     assert not set(re.findall(r"`(\w+)`", ending)) - set(re.findall(r"\w+", "\n".join(code)))
-
-
-@pytest.mark.parametrize("page", sorted(TUTORIALS.rglob("*.md")), ids=lambda path: path.stem)
-def test_links(page):
-    targets = render.LINK.findall(page.read_text("utf-8"))
-    assert targets and not [target for target in targets if not (page.parent / target).exists()]
 
 
 def test_rendering(tmp_path, monkeypatch):
