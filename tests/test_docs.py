@@ -94,7 +94,8 @@ def test_each_kind_of_mistake_is_found(tmp_path):
         "# Top\n[a](#top) [b](other.md#the---set-flag-again) [c](other.md#twice-1)\n"
         "[d](https://example.org/x.md#y) [e](#low) [f](other.md#twice-2) ![g](gone.png)\n\n"
         "| A |\n|---|\n| [h](gone.md) `ops/norm.py` `ops/gone.py:Name` |\n\n"
-        "`pytest tests/gone*.py` `gone.py` `nn/` `tasks/gone/` `runs/demo/` `FILE.py:NAME` `mine.py`\n\n"
+        "`pytest tests/gone*.py` `gone.py` `nn/` `tasks/gone/`\n"
+        "`runs/demo/` `FILE.py:NAME` `mine.py`\n\n"
         "```sh\n# Low\npython mine.py\n```\n"
     )
     assert broken_links(page) == ["#low", "other.md#twice-2", "gone.png", "gone.md"]
