@@ -4,10 +4,11 @@ import numpy as np
 from hypothesis import strategies as st
 
 from minitransformer import backend
-from minitransformer.decoding.beam import likeliest, likeliest_projected
+from minitransformer.decoding.top_k import likeliest, likeliest_projected
 from minitransformer.nn.cache import attend_to_slots
 from minitransformer.ops.activations import GELU, SwiGLU
-from minitransformer.ops.attention import Attention, Mask
+from minitransformer.ops.attention import Mask
+from minitransformer.ops.attention_variants import Attention
 from minitransformer.ops.dense import Embedding, Linear
 from minitransformer.ops.dropout import Dropout, Noise
 from minitransformer.ops.fused import (
@@ -20,8 +21,8 @@ from minitransformer.ops.fused import (
 )
 from minitransformer.ops.loss import CrossEntropy
 from minitransformer.ops.norm import LayerNorm
-from minitransformer.ops.relative import Rotate
 from minitransformer.ops.rms_norm import RMSNorm
+from minitransformer.ops.rotary import Rotate
 from minitransformer.optim import adam_update, clip_gradient
 
 

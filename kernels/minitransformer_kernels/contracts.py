@@ -124,6 +124,8 @@ def _heads_and_mask(q: Any, kv_heads: int, S: int, mask: Any, slopes: Any) -> bo
         and _below(q.shape[1] + 1, mask.q_lengths)
         and _below(S + 1, mask.k_lengths)
         and _whole(mask.offset, -_FARTHEST, _FARTHEST)
+        and mask.allowed is None
+        and mask.window is None
     )
 
 

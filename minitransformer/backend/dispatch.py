@@ -1,4 +1,4 @@
-"""Choosing between an op's plain reading and its fused twin in `minitransformer_kernels`."""
+"""Choosing between a plain op and its "twin", the fused kernel in `minitransformer_kernels`."""
 
 import importlib
 import warnings
@@ -15,22 +15,30 @@ from minitransformer.backend import usable
 from minitransformer.backend.arrays import device_of
 from minitransformer.backend.precision import converting, mixed, plain_dtype
 
-__all__ = ["choose", "cpu_has_bf16", "cpu_precision", "fusable", "op_wrapper", "use_kernels"]
+__all__ = [
+    "choose",
+    "cpu_has_bf16",
+    "cpu_precision",
+    "fusable",
+    "fused_kernels",
+    "op_wrapper",
+    "use_kernels",
+]
 
 _Plain = TypeVar("_Plain")
 _FLOAT32 = np.dtype(np.float32)
-_FUSABLE: set[Any] = set()
-_fused = ContextVar("fused", default=True)
+_FUSABLE: dict[Any, str] = {}  # each op, and the name of its fused kernels
+fused_kernels = ContextVar("fused", default=True)
 _cpu_bf16 = ContextVar("cpu_bf16", default=False)
 op_wrapper: ContextVar[Callable | None] = ContextVar("op_wrapper", default=None)  # for profiling
 
 
 def fusable(plain: _Plain) -> _Plain:
-    """Mark an op as one that a kernel of the same name may stand in for.
+    """Mark an op as one that a fused kernel may replace: its namesake, or the op's `kernel`.
 
     The mark is not inherited, so a subclass or a namesake always runs as it is written.
     """
-    _FUSABLE.add(plain)
+    _FUSABLE[plain] = vars(plain).get("kernel") or plain.__name__  # type: ignore[attr-defined]
     return plain
 
 
@@ -39,11 +47,11 @@ def use_kernels(kind: str) -> Iterator[None]:
     """Run the block with "fused" kernels (the default) or the "plain" textbook ops."""
     if kind not in ("fused", "plain"):
         raise ValueError(f'kernels must be "fused" or "plain", not {kind!r}')
-    token = _fused.set(kind == "fused")
+    token = fused_kernels.set(kind == "fused")
     try:
         yield
     finally:
-        _fused.reset(token)
+        fused_kernels.reset(token)
 
 
 @contextmanager
@@ -68,13 +76,14 @@ def choose(plain: Any, /, *arrays: Any, **options: Any) -> Any:
         return wrap(twin or plain) if (wrap := op_wrapper.get()) else twin or plain
     if twin is None or device_of(arrays[0]) == "cpu":
         return converting(twin or plain, is_twin=False)
-    if plain.__name__ == "Attention" and arrays[0].shape[-1] not in setting.tensor_cores:
+    if _FUSABLE[plain] == "Attention" and arrays[0].shape[-1] not in setting.tensor_cores:
         twin = _kernels("cuda").ScalarAttention
     return converting(twin, is_twin=True)
 
 
 def _twin(plain: Any, arrays: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    if plain not in _FUSABLE or not _fused.get() or not arrays:
+    name = _FUSABLE.get(plain)
+    if name is None or not fused_kernels.get() or not arrays:
         return None
     for array in arrays:
         dtype = getattr(array, "dtype", None)
@@ -83,8 +92,8 @@ def _twin(plain: Any, arrays: tuple[Any, ...], options: dict[str, Any]) -> Any:
     device = device_of(arrays[0])
     on_trial = device == "cuda" and usable.checking.get()  # no verdict yet for `_twins` to keep
     twins = _kernels(device).TWINS if on_trial else _twins(device, _cpu_bf16.get())
-    twin = twins.get(plain.__name__)
-    if twin is None or not meets_contract(plain.__name__, arrays, options):
+    twin = twins.get(name)
+    if twin is None or not meets_contract(name, arrays, options):
         return None
     accepts = getattr(twin, "accepts", None)
     return None if accepts and not accepts(*arrays, **options) else twin

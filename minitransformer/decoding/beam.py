@@ -6,35 +6,16 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from minitransformer import backend
 from minitransformer.backend import Array
-from minitransformer.ops.softmax import LogSoftmax
+from minitransformer.decoding.top_k import top_k
 
-__all__ = [
-    "Hypothesis",
-    "Projected",
-    "Step",
-    "beam_search",
-    "length_penalty",
-    "likeliest",
-    "likeliest_projected",
-]
+__all__ = ["Hypothesis", "Step", "beam_search", "length_penalty"]
 
 # step(prefixes, parents) scores the next token: logits or log-probabilities (N, V), one row for
 # each prefix, with -inf for a token that is not allowed.
 # Prefix i extends row parents[i] of the call before, which is all that a cache needs to know.
 # In the first call the prefixes are empty, and `parents` numbers the sentences.
 Step = Callable[[list[tuple[int, ...]], list[int]], Array]
-
-
-class Projected(NamedTuple):
-    """A step may return this in place of the logits `states @ table.T`."""
-
-    states: Array  # (N, D)
-    table: Array  # (V, D)
-    banned: tuple[Array, Array]  # the rows and tokens that are not allowed
 
 
 class Hypothesis(NamedTuple):
@@ -49,9 +30,11 @@ def length_penalty(length: int, alpha: float) -> float:
 
 
 class _Alive(NamedTuple):
+    """A prefix that is still in the beam."""
+
     log_p: float
     tokens: tuple[int, ...]
-    parent: int
+    parent: int  # the row of the last step that this prefix extends
 
 
 class _Search:
@@ -103,51 +86,10 @@ def beam_search(
     searches = [_Search(i, limit, beam, alpha, n_best, eos) for i, limit in enumerate(limits)]
     while alive := [prefix for search in searches for prefix in search.alive]:
         logits = step([a.tokens for a in alive], [a.parent for a in alive])
-        (tokens, log_ps), row = _choices(logits, beam), 0
+        tokens, log_ps = top_k(logits, beam)  # (N, beam): no other token can be among the best
+        row = 0
         for search in searches:
             if rows := len(search.alive):
                 search.advance(tokens, log_ps, row)
                 row += rows
     return [search.finished for search in searches]
-
-
-@backend.fusable
-def likeliest(logits: Array, *, k: int) -> tuple[Array, Array]:
-    """The k likeliest tokens of each row (N, k), best first, and their log-probabilities (N, k).
-
-    Of two equal tokens the lower comes first. Only those k are sorted, as V is far larger.
-    """
-    xp, log_p = backend.array_module(logits), LogSoftmax().forward(logits)
-    cost = xp.where(xp.isnan(log_p), xp.inf, -log_p)  # (N, V)
-    kth = xp.partition(cost, k - 1, axis=1)[:, k - 1 : k]
-    better, tied = cost < kth, cost == kth
-    chosen = better | (tied & (tied.cumsum(1, np.int32) <= k - better.sum(1, keepdims=True)))
-    tokens = xp.nonzero(chosen)[1].reshape(-1, k)
-    order = xp.argsort(xp.take_along_axis(cost, tokens, 1), axis=1, kind="stable")
-    tokens = xp.take_along_axis(tokens, order, 1)
-    return tokens, xp.take_along_axis(log_p, tokens, 1)
-
-
-@backend.fusable
-def likeliest_projected(
-    states: Array, table: Array, *, banned: tuple[Array, Array], k: int
-) -> tuple[Array, Array]:
-    """`likeliest` of `Projected` logits. As one function, its twin never has to hold them all."""
-    logits = states @ table.T
-    logits[banned] = -np.inf
-    return backend.choose(likeliest, logits, k=k)(logits, k=k)
-
-
-def _choices(scores: Array | Projected, beam: int) -> tuple[list[Any], list[Any]]:
-    """Only these few numbers leave the device."""
-    with np.errstate(invalid="ignore"):  # a row that allows nothing gives NaN, and is dropped
-        if isinstance(scores, Projected):
-            states, table, banned = scores
-            how: dict[str, Any] = {"banned": banned, "k": min(beam, len(table))}
-            found = backend.choose(likeliest_projected, states, table, **how)(states, table, **how)
-        else:
-            k = min(beam, scores.shape[1])
-            found = backend.choose(likeliest, scores, k=k)(scores, k=k)
-    tokens, log_ps = map(backend.to_host, found)
-    # Unlike a list, a row's `data` makes a Python number only of the entries that are read.
-    return [row.data for row in tokens], [row.data for row in log_ps.astype(float)]

@@ -1,6 +1,6 @@
 """A KV cache whose arrays never move or grow, so that a CUDA graph can use it."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 from minitransformer_kernels.cuda.beam import Beams
 from minitransformer_kernels.cuda.cached import attend_to_slots, store_at
@@ -54,12 +54,17 @@ class _Fixed:
     def attend(
         self, q: Tensor, mask: ops.Mask, slopes: Array | None = None, bias: Tensor | None = None
     ) -> Tensor:
+        if mask.allowed is not None or mask.window is not None:
+            raise TypeError("the cached attention kernel takes no window and no `allowed` mask")
         (mask, position), bias = self._locate(mask), None if bias is None else bias.data
         arrays = q.data, self.keys, self.values
         options = {"slots": self.slots, "mask": mask, "slopes": slopes, "bias": bias}
         if not attend_to_slots.accepts(*arrays, **options):  # type: ignore[attr-defined]
             raise TypeError("the cached attention kernel does not take this head size or mask")
         return Tensor(attend_to_slots(*arrays, **options, position=position))
+
+    def gather(self, q: Tensor, mask: ops.Mask) -> NoReturn:
+        raise TypeError("a layer has its own `attend_heads`")
 
     def _locate(self, mask: ops.Mask) -> tuple[ops.Mask, Array | None]:
         """The mask, and the array that holds the query's position if the mask's offset does not."""
@@ -84,7 +89,7 @@ class _Target(_Fixed):
     def _locate(self, mask: ops.Mask) -> tuple[ops.Mask, Array | None]:
         if not mask.causal or getattr(mask.offset, "index", None) is not self._beams.position:
             raise TypeError("self-attention's mask is not causal from the cache's length")
-        return mask._replace(offset=0), self._beams.position
+        return mask.replace(offset=0), self._beams.position
 
 
 class _Memory(_Fixed):

@@ -5,7 +5,6 @@ whole step. The host replays it, and now and then asks whether any hypothesis is
 """
 
 from collections.abc import Callable, Collection
-from inspect import isfunction
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from minitransformer_kernels.cuda.launch import packed
 from minitransformer_kernels.cuda.loss import whole_vectors
 from minitransformer_kernels.cuda.variants import numpy_dtype
 
-from minitransformer import backend, nn
+from minitransformer import backend
 from minitransformer.autograd import Tensor
 from minitransformer.backend import Array
 from minitransformer.backend.precision import Plan, mixed_precision
@@ -25,6 +24,7 @@ from minitransformer.data.tokenizer import PAD, Specials
 from minitransformer.decoding.beam import Hypothesis, length_penalty
 from minitransformer.decoding.gpu_cache import CardCache
 from minitransformer.decoding.next_token import banned_after, output_table
+from minitransformer.nn.overrides import is_all_stock
 from minitransformer.ops.deferred import fusing
 
 __all__ = ["CardSearch"]
@@ -50,7 +50,7 @@ class CardSearch:
     ) -> None:
         self.model, self._ids, self._blank = model, ids, list(blank)
         # A replay runs no Python, so it would skip what a user's code counts, keeps or prints.
-        self.plan = plan._replace(graphs=plan.graphs and _is_stock(model, set()))
+        self.plan = plan._replace(graphs=plan.graphs and is_all_stock(model))
         self._how, self._say = how, say
         self._weights: _Weights | None = None
         self._space: _Workspace | None = None
@@ -84,22 +84,6 @@ class CardSearch:
         banned = [[*banned_after(prefix, ids, self._blank), *filler] for prefix in prefixes]
         penalties = np.array([length_penalty(length, alpha) for length in range(room + 1)])
         return Rules(ids.start, ids.end, banned, self._blank, penalties, beam, n_best)
-
-
-def _is_stock(value: Any, seen: set[int]) -> bool:
-    """Whether all the code that a model holds is this package's."""
-    if id(value) in seen:
-        return True
-    seen.add(id(value))
-    if isinstance(value, nn.Module):
-        methods = [x for kind in type(value).__mro__ for x in vars(kind).values() if isfunction(x)]
-        ours = all(x.__globals__["__name__"].startswith("minitransformer.") for x in methods)
-        return ours and _is_stock(vars(value), seen)
-    if isinstance(value, dict | list | tuple):
-        return all(
-            _is_stock(x, seen) for x in (value.values() if isinstance(value, dict) else value)
-        )
-    return not callable(value)
 
 
 class _Weights:

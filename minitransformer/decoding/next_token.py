@@ -1,6 +1,6 @@
 """The encoder-decoder as the step function that beam search calls."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -8,16 +8,18 @@ import numpy as np
 from minitransformer import backend, nn
 from minitransformer.autograd import Tensor
 from minitransformer.backend import Array
+from minitransformer.config import ModelConfig
 from minitransformer.data.batching import Batch, pad
 from minitransformer.data.tokenizer import EOS, UNK, Specials
-from minitransformer.decoding.beam import Projected
-from minitransformer.models import Transformer
-from minitransformer.nn.layers import scores_by_table
-from minitransformer.nn.overrides import forward_differs, probe_ids
+from minitransformer.decoding.top_k import Projected
+from minitransformer.interfaces import TranslationModel
+from minitransformer.nn.hooks import is_hooked
+from minitransformer.nn.overrides import forward_differs, is_all_stock, probe_ids, scores_by_table
 
-__all__ = ["NextToken", "banned_after", "cache_is_sound", "output_table"]
+__all__ = ["NextToken", "banned_after", "cache_is_sound", "output_table", "same_when_long"]
 
 _OURS = Specials()
+_LONG = 512  # tokens
 
 
 class NextToken:
@@ -25,7 +27,7 @@ class NextToken:
 
     def __init__(
         self,
-        model: Any,
+        model: TranslationModel,
         sources: list[list[int]],
         blank: Collection[int],
         cached: bool = True,
@@ -86,12 +88,16 @@ def banned_after(prefix: tuple[int, ...], ids: Specials, blank: Collection[int])
 
 def output_table(model: Any) -> Array | None:
     """The table (V, D) whose product with the states is the logits, unless those are a user's."""
-    return model.embedding.table.data if scores_by_table(model, Transformer) else None
+    return model.embedding.table.data if scores_by_table(model) else None
 
 
-def _forward_differs(model: Any) -> bool:
+def _forward_differs(model: TranslationModel) -> bool:
+    def stages(batch: Batch) -> Tensor:
+        memory = model.encode(batch.source, batch.source_lengths)
+        return model.logits(model.decode(batch.target, memory, batch.source_lengths, None))
+
     words = probe_ids(model.config)
-    return forward_differs(model, Transformer, Batch.of([words, words[:3]], [words[:5], words]))
+    return forward_differs(model, Batch.of([words, words[:3]], [words[:5], words]), stages)
 
 
 class _Logits(NextToken):
@@ -99,16 +105,37 @@ class _Logits(NextToken):
         return self._logits(states)
 
 
-def cache_is_sound(model: Any) -> bool:
+def cache_is_sound(model: TranslationModel) -> bool:
     """Whether the cache changes nothing. A user's layer may mix positions without using it."""
-    if _forward_differs(model):
+    if is_hooked(model) or _forward_differs(model):  # a hook is shown whole sequences
         return False
     word, results = EOS + 1, []
     for cached in (True, False):
         step = _Logits(model, [[word]], (), cached)
-        step([()], [0])
         try:
+            step([()], [0])
             results.append(backend.to_host(step([(word,), (UNK,)], [0, 0])))
-        except ValueError:  # it read the memory, whose rows only the cache keeps in step
+        except (ValueError, IndexError):  # such as from the memory, whose rows stay as they were
             return False
-    return bool(np.allclose(results[0], results[1], rtol=1e-3, atol=1e-3))
+    if not np.allclose(results[0], results[1], rtol=1e-3, atol=1e-3):
+        return False
+    if is_all_stock(model):
+        return True
+    source, lengths = pad([probe_ids(model.config)], EOS)
+    memory = model.encode(source, lengths)
+    return same_when_long(model.config, lambda ids, c: model.decode(ids, memory, lengths, c))
+
+
+def same_when_long(
+    config: ModelConfig, decode: Callable[[np.ndarray, nn.KVCache | None], Tensor]
+) -> bool:
+    """Whether a cache changes nothing for a late token, where a home-made window would show."""
+    ids, cache = np.array([probe_ids(config, _LONG)], np.int32), nn.KVCache()
+    if ids.shape[1] < 2:
+        return True
+    try:
+        decode(ids[:, :-1], cache)
+        cached, whole = decode(ids[:, -1:], cache), decode(ids, None)
+    except (ValueError, IndexError):
+        return False
+    return bool(np.allclose(cached.numpy()[:, -1], whole.numpy()[:, -1], rtol=1e-3, atol=1e-3))

@@ -16,6 +16,7 @@ from minitransformer.hardware.processes import in_processes
 from minitransformer.hardware.threads import usable_cores
 from minitransformer.models import BERT, GPT, T5, Transformer, ViT
 from minitransformer.nn.positions import NoPositions
+from minitransformer.nn.relative import RelativeAttention
 from minitransformer.ops.fused import Linears, ResidualPreNorm
 
 __all__ = ["check_entries", "entries"]
@@ -95,7 +96,12 @@ def _ops(x: Callable[..., np.ndarray]) -> dict[str, _Entry]:
             x(4),
             x(4),
         ),
+        "ScaledDotProductAttention": (ops.attention, x(2, 3, 2, 3), k, v, mask),
         "Attention": (lambda q, k, v: ops.attention(q, k, v, mask, np.arange(4) / 4), q, k, v),
+        "BiasedAttention": (
+            lambda q, k, v, bias: ops.attention(q, k, v, mask.replace(window=2), bias=bias),
+            *(q, k, v, x(4, 1, 4)),
+        ),
         "CrossEntropy": (ops.cross_entropy, x(2, 3, 5), ids, 0.1, 0),
         "TokenCrossEntropy": (
             lambda logits: ops.cross_entropy(logits, ids, 0.1, 0, per_token=True),
@@ -106,10 +112,6 @@ def _ops(x: Callable[..., np.ndarray]) -> dict[str, _Entry]:
         "SwiGLU": (ops.swiglu, 2 * x(2, 5), x(2, 5)),
         "RMSNorm": (ops.rms_norm, x(2, 3, 4), x(4)),
         "Rotate": (lambda a: ops.rotate(a, np.cos(angles), np.sin(angles)), x(2, 3, 2, 4)),
-        "BiasedAttention": (
-            lambda q, k, v, bias: ops.attention(q, k, v, mask, bias=bias),
-            *(x(2, 3, 2, 3), k, v, x(2, 3, 4)),
-        ),
     }
 
 
@@ -149,6 +151,7 @@ def _layers(x: Callable[..., np.ndarray], rng: np.random.Generator) -> dict[str,
         "NoPositions": (NoPositions(), x(2, 3, 4)),
         "GELUFeedForward": (nn.GELUFeedForward(4, 6, rng), x(2, 3, 4)),
         "SwiGLUFeedForward": (nn.SwiGLUFeedForward(4, 6, rng, bias=False), x(2, 3, 4)),
+        "RelativeAttention": (RelativeAttention(4, 2, rng), x(2, 3, 4)),
         "RotaryAttention": (nn.RotaryAttention(4, 2, rng, 4, kv_heads=1), x(2, 3, 4)),
         "AlibiAttention": (nn.AlibiAttention(4, 2, rng), x(2, 3, 4), None, causal),
         "BucketAttention": (nn.BucketAttention(4, 2, rng, table=nn.parameter(x(8, 2))), x(2, 3, 4)),

@@ -20,15 +20,17 @@ from minitransformer.backend.precision import Plan
 from minitransformer.config import ModelConfig
 from minitransformer.data.batching import Batch
 from minitransformer.data.tokenizer import Specials
-from minitransformer.decoding.beam import beam_search, likeliest
+from minitransformer.decoding.beam import beam_search
 from minitransformer.decoding.gpu_search import CardSearch
 from minitransformer.decoding.next_token import NextToken
+from minitransformer.decoding.top_k import likeliest
 from minitransformer.hardware.first_use import MISMATCH
 from minitransformer.hardware.threads import Workers
 from minitransformer.models import Transformer
 from minitransformer.nn.cache import attend_to_slots
 from minitransformer.ops.activations import GELU, SwiGLU
-from minitransformer.ops.attention import Attention, Mask
+from minitransformer.ops.attention import Mask
+from minitransformer.ops.attention_variants import Attention
 from minitransformer.ops.dense import Embedding, Linear
 from minitransformer.ops.dropout import Dropout, Noise
 from minitransformer.ops.fused import (
@@ -41,8 +43,8 @@ from minitransformer.ops.fused import (
 )
 from minitransformer.ops.loss import CrossEntropy
 from minitransformer.ops.norm import LayerNorm
-from minitransformer.ops.relative import Rotate
 from minitransformer.ops.rms_norm import RMSNorm
+from minitransformer.ops.rotary import Rotate
 from minitransformer.optim import Adam, adam_update, clip_gradient
 from minitransformer.training.gradients import Gradients
 

@@ -1,5 +1,6 @@
 """Whole models, assembled from the layers in `nn`: the paper's, and four that came after it."""
 
+import minitransformer.models.fusion  # noqa: F401 (it gives the models their fused forms)
 from minitransformer.models.bert import BERT
 from minitransformer.models.gpt import GPT
 from minitransformer.models.t5 import T5

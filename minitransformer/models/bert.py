@@ -10,7 +10,7 @@ from minitransformer.config import ModelConfig
 from minitransformer.data.batching import Batch
 from minitransformer.data.tokenizer import PAD
 from minitransformer.nn import parts
-from minitransformer.nn.overrides import is_stock, own_logits
+from minitransformer.nn.overrides import fusable, own_logits
 
 __all__ = ["BERT"]
 
@@ -42,10 +42,9 @@ class BERT(nn.Module):
             x = layer(x, ops.Mask(lengths, lengths))
         return self.norm(x) if self.norm else x
 
+    @fusable
     def logits(self, states: Tensor) -> Tensor:  # (..., D) -> (..., V)
         x = self.head_norm(ops.gelu(self.head(states)))
-        if is_stock(self.embedding, nn.Embedding, "scores"):  # the line below, as one op
-            return ops.linear(x, self.embedding.table.T, self.token_bias)
         return self.embedding.scores(x) + self.token_bias
 
     def forward(
@@ -57,7 +56,7 @@ class BERT(nn.Module):
     def loss(self, batch: Batch, smoothing: float = 0.0) -> Tensor:
         """`batch.target` says where the source's blanks are, and `batch.labels` what was there."""
         inputs = batch.source, batch.source_lengths
-        own = own_logits(self, BERT, inputs, (*batch.source.shape, self.config.vocab_size))
+        own = own_logits(self, "BERT", inputs, (*batch.source.shape, self.config.vocab_size))
         if own is None:  # only the blanks need logits
             logits = self.logits(_at(self.encode(*inputs), batch.target))
         else:

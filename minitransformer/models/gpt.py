@@ -9,8 +9,7 @@ from minitransformer.config import ModelConfig
 from minitransformer.data.batching import Batch
 from minitransformer.data.tokenizer import PAD
 from minitransformer.nn import parts
-from minitransformer.nn.layers import scores_by_table
-from minitransformer.nn.overrides import is_stock
+from minitransformer.nn.overrides import fusable
 
 __all__ = ["GPT"]
 
@@ -43,9 +42,7 @@ class GPT(nn.Module):
         """Logits (B, T, V) for the token that follows each one."""
         return self.logits(self.decode(ids, cache))
 
+    @fusable
     def loss(self, batch: Batch, smoothing: float = 0.0) -> Tensor:
         """The summed cross-entropy of the batch's labels. Its source is not used."""
-        if is_stock(self, GPT) and scores_by_table(self, GPT):
-            states, table = self.decode(batch.target), self.embedding.table  # the last line, fused
-            return ops.linear_cross_entropy(states, table, batch.labels, smoothing, ignore=PAD)
         return ops.cross_entropy(self(batch.target), batch.labels, smoothing, ignore=PAD)

@@ -10,14 +10,15 @@ from minitransformer.config import ModelConfig
 from minitransformer.models.transformer import Transformer
 from minitransformer.nn import parts
 from minitransformer.nn.positions import NoPositions
+from minitransformer.nn.relative import RelativeAttention
 
 __all__ = ["T5"]
 
 
-class _Unscaled(nn.MultiHeadAttention):
+class _Unscaled(RelativeAttention):
     """T5 does not divide scores by sqrt(d_k). The op does, so the queries make up for it."""
 
-    def _queries(self, q: Tensor, start: int) -> Tensor:
+    def prepare_queries(self, q: Tensor, start: int) -> Tensor:
         return q * self.d_k**0.5
 
 

@@ -12,8 +12,7 @@ from minitransformer.config import ModelConfig
 from minitransformer.data.batching import Batch
 from minitransformer.data.tokenizer import PAD
 from minitransformer.nn import parts
-from minitransformer.nn.layers import scores_by_table
-from minitransformer.nn.overrides import is_stock
+from minitransformer.nn.overrides import fusable
 
 __all__ = ["Transformer"]
 
@@ -61,16 +60,14 @@ class Transformer(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """Logits (B, T, V) for each target token, given the source and the tokens before it."""
-        return self.logits(self._states(batch))
-
-    def loss(self, batch: Batch, smoothing: float = 0.0) -> Tensor:
-        """The cross-entropy of those logits, summed over the batch's real target tokens."""
-        if is_stock(self, Transformer) and scores_by_table(self, Transformer):
-            # The last line as one op, which never holds all the logits at once.
-            states, table = self._states(batch), self.embedding.table
-            return ops.linear_cross_entropy(states, table, batch.labels, smoothing, ignore=PAD)
-        return ops.cross_entropy(self(batch), batch.labels, smoothing, ignore=PAD)
-
-    def _states(self, batch: Batch) -> Tensor:
         memory = self.encode(batch.source, batch.source_lengths)
-        return self.decode(batch.target, memory, batch.source_lengths)
+        return self.logits(self.decode(batch.target, memory, batch.source_lengths))
+
+    @fusable
+    def loss(self, batch: Batch, smoothing: float = 0.0) -> Tensor:
+        """The cross-entropy of those logits, summed over the batch's real target tokens.
+
+        `batch.target` is the true translation shifted right by one token (teacher forcing), so
+        one forward pass scores every position.
+        """
+        return ops.cross_entropy(self(batch), batch.labels, smoothing, ignore=PAD)

@@ -1,13 +1,24 @@
 """Layers: the things that own parameters. Shapes use B batch, T time, D d_model and H heads."""
 
-from minitransformer.nn.attention import MultiHeadAttention, record_attention
+import minitransformer.nn.fusion  # noqa: F401 (it gives the layers their fused forms)
+from minitransformer.nn.attention import MultiHeadAttention
+from minitransformer.nn.attention_weights import record_attention
 from minitransformer.nn.blocks import DecoderLayer, EncoderLayer, PostNorm, PreNorm
 from minitransformer.nn.cache import KVCache
-from minitransformer.nn.feed_forward import FeedForward, GELUFeedForward, SwiGLUFeedForward
-from minitransformer.nn.layers import Dropout, Embedding, LayerNorm, Linear, RMSNorm
+from minitransformer.nn.feed_forward import GELUFeedForward, SwiGLUFeedForward
+from minitransformer.nn.layers import (
+    Dropout,
+    Embedding,
+    FeedForward,
+    LayerNorm,
+    Linear,
+    SinusoidalPositions,
+    sinusoids,
+)
 from minitransformer.nn.module import Module, parameter
-from minitransformer.nn.positions import LearnedPositions, SinusoidalPositions, sinusoids
+from minitransformer.nn.positions import LearnedPositions
 from minitransformer.nn.relative import AlibiAttention, BucketAttention, RotaryAttention
+from minitransformer.nn.rms_norm import RMSNorm
 
 __all__ = [
     "AlibiAttention",

@@ -1,24 +1,20 @@
 """Multi-head attention (paper section 3.2.2)."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING
 
-import numpy as np
 from numpy.random import Generator
 
-from minitransformer import backend, ops
-from minitransformer.autograd import Tensor, no_grad
-from minitransformer.autograd.modes import switched
-from minitransformer.nn.cache import KVCache
-from minitransformer.nn.cursor import Start
-from minitransformer.nn.layers import Linear, project
+from minitransformer import ops
+from minitransformer.autograd import Tensor
+from minitransformer.nn.layers import Linear
 from minitransformer.nn.module import Module
+from minitransformer.nn.overrides import fusable
+from minitransformer.ops.attention_function import as_mask
 
-__all__ = ["MultiHeadAttention", "record_attention"]
+if TYPE_CHECKING:
+    from minitransformer.nn.cache import KVCache
 
-_record: ContextVar[dict[Module, np.ndarray] | None] = ContextVar("record", default=None)
+__all__ = ["MultiHeadAttention", "merge_heads", "split_heads"]
 
 
 class MultiHeadAttention(Module):
@@ -32,7 +28,7 @@ class MultiHeadAttention(Module):
         d_k: int | None = None,
         d_v: int | None = None,
         *,
-        kv_heads: int | None = None,  # fewer than `heads` makes queries share keys and values
+        kv_heads: int | None = None,  # in the paper, the same as `heads`
         bias: bool = True,
     ) -> None:
         if d_model % heads and not (d_k and d_v):
@@ -44,86 +40,36 @@ class MultiHeadAttention(Module):
         self.value = Linear(d_model, self.kv_heads * d_v, rng, bias)
         self.output = Linear(heads * d_v, d_model, rng, bias)
 
+    @fusable
     def forward(
         self,
         x: Tensor,  # (B, T, D): the positions that ask
         memory: Tensor | None = None,  # (B, S, D): the positions that answer; x itself if None
         mask: ops.Mask | None = None,
-        cache: KVCache | None = None,
+        cache: "KVCache | None" = None,
     ) -> Tensor:
-        if x.ndim != 3:
-            raise ValueError(f"Attention takes (batch, time, d_model), not {x.shape}.")
-        mask = ops.Mask() if mask is None else mask
-        if not isinstance(mask, ops.Mask):
-            raise TypeError(
-                f"mask must be an ops.Mask(k_lengths=..., causal=...), not {type(mask)}."
-            )
-        if cache is None:
-            q, k, v = self._project(x, memory, mask.offset, 0)
-            extras = self._extras(q, k.shape[1], mask)
-            y = ops.attention(q, k, v, mask, **extras)  # (B, T, H, d_v)
-            _note_weights(self, q, k, mask, extras)
-        else:
-            y = self._attend_with_cache(x, memory, mask, cache)
-        return self.output(y.reshape(*x.shape[:2], -1))  # (B, T, D)
+        if cache is not None:  # decoding's shortcut to the same result
+            return cache.attend(self, x, memory, as_mask(mask))
 
-    def _project(
-        self, x: Tensor, memory: Tensor | None, q_start: Start, k_start: Start
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        if memory is None:
-            q, k, v = project(x, self.query, self.key, self.value)
-        else:
-            q, k, v = self.query(x), *project(memory, self.key, self.value)
-        return (
-            self._queries(_split(q, self.heads), q_start),  # (B, T, H, d_k)
-            self._keys(_split(k, self.kv_heads), k_start),  # (B, S, H, d_k)
-            _split(v, self.kv_heads),  # (B, S, H, d_v)
-        )
+        memory = x if memory is None else memory
+        q = split_heads(self.query(x), self.heads)  # (B, T, H, d_k)
+        k = split_heads(self.key(memory), self.kv_heads)  # (B, S, H, d_k)
+        v = split_heads(self.value(memory), self.kv_heads)  # (B, S, H, d_v)
+        y = self.attend_heads(q, k, v, as_mask(mask))  # (B, T, H, d_v)
+        return self.output(merge_heads(y))  # (B, T, D)
 
-    def _attend_with_cache(
-        self, x: Tensor, memory: Tensor | None, mask: ops.Mask, cache: KVCache
-    ) -> Tensor:
-        past = cache._past(self, grows=memory is None)
-        if memory is None or not past.length:  # the target grows, but the memory does not
-            q, k, v = self._project(x, memory, mask.offset, past.length)
-            past.add(k, v)
-        else:
-            q = self._queries(_split(self.query(x), self.heads), mask.offset)
-        return past.attend(q, mask, **self._extras(q, past.slots.shape[1], mask))
-
-    # The paper has no use for `start`, the first position, or for extras. `relative.py` does.
-
-    def _queries(self, q: Tensor, start: Start) -> Tensor:
-        return q
-
-    def _keys(self, k: Tensor, start: Start) -> Tensor:
-        return k
-
-    def _extras(self, q: Tensor, keys: int, mask: ops.Mask) -> dict[str, Any]:
-        return {}
+    def attend_heads(self, q: Tensor, k: Tensor, v: Tensor, mask: ops.Mask) -> Tensor:
+        """softmax(q k^T / sqrt(d_k)) v in each head. Override this to attend in another way."""
+        return ops.attention(q, k, v, mask)
 
 
-def _split(x: Tensor, heads: int) -> Tensor:
-    B, T, _ = x.shape
-    return x.reshape(B, T, heads, -1)
+def split_heads(x: Tensor, heads: int) -> Tensor:
+    """(B, T, H * d) to (B, T, H, d): each head takes its own run of the features."""
+    if len(shape := x.shape) != 3:
+        raise ValueError(f"Attention takes (batch, time, d_model), not {len(shape)} axes.")
+    return x.reshape(*shape[:2], heads, -1)
 
 
-@contextmanager
-def record_attention() -> Iterator[dict[Module, np.ndarray]]:
-    """Collect the weights (B, H, T, S) of each attention layer that runs without a cache."""
-    weights: dict[Module, np.ndarray] = {}
-    with switched(_record, weights):
-        yield weights
-
-
-def _note_weights(
-    layer: Module, q: Tensor, k: Tensor, mask: ops.Mask, extras: dict[str, Any]
-) -> None:
-    """A fused kernel never forms the weights. With one-hot values, they are the output."""
-    record = _record.get()
-    if record is not None:
-        B, S, H, _ = k.shape
-        one_hot = np.tile(np.eye(S, dtype=k.dtype)[:, None], (B, 1, H, 1))
-        v = Tensor(backend.to_device(one_hot, backend.device_of(k.data)))
-        with no_grad(), backend.use_kernels("plain"):
-            record[layer] = ops.attention(q, k, v, mask, **extras).numpy().swapaxes(1, 2)
+def merge_heads(y: Tensor) -> Tensor:
+    """(B, T, H, d) to (B, T, H * d): the paper's Concat."""
+    return y.reshape(*y.shape[:2], -1)

@@ -1,6 +1,12 @@
-"""The encoder and decoder layers of the paper's Figure 1 (section 3.1)."""
+"""The encoder and decoder layers of the paper's Figure 1 (section 3.1).
 
-from typing import Any
+`parts` builds the attention, feed-forward and norm layers that the settings ask for. By default
+those are the paper's: `MultiHeadAttention`, `FeedForward` and `LayerNorm`.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from numpy.random import Generator
 
@@ -8,10 +14,13 @@ from minitransformer import ops
 from minitransformer.autograd import Tensor
 from minitransformer.config import ModelConfig
 from minitransformer.nn import parts
-from minitransformer.nn.cache import KVCache
 from minitransformer.nn.layers import Dropout, LayerNorm
 from minitransformer.nn.module import Module
-from minitransformer.nn.overrides import is_stock
+from minitransformer.nn.overrides import fusable
+from minitransformer.ops.checks import expect
+
+if TYPE_CHECKING:
+    from minitransformer.nn.cache import KVCache
 
 __all__ = ["DecoderLayer", "EncoderLayer", "PostNorm", "PreNorm"]
 
@@ -35,23 +44,24 @@ class _Residual(Module):
 class PostNorm(_Residual):
     """norm(x + dropout(layer(x))): the paper's "Add & Norm"."""
 
+    @fusable
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         update = self.layer(x, *args, **kwargs)
-        norm: Any = self.norm
-        if is_stock(norm, LayerNorm) and is_stock(self.dropout, Dropout):  # the last line, fused
-            noise = self.dropout.noise(update)
-            return ops.residual_norm(x, update, norm.gain, norm.bias, noise, norm.eps)
-        return norm(x + self.dropout(update))
+        return self.norm(_add(x, self.dropout(update)))
 
 
 class PreNorm(_Residual):
-    """x + dropout(layer(norm(x))). Not the paper's order, but it bears a higher learning rate."""
+    """x + dropout(layer(norm(x))). Not the paper's order, but it allows a higher learning rate."""
 
+    @fusable
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         update = self.layer(self.norm(x), *args, **kwargs)
-        if is_stock(self.dropout, Dropout):  # the line below, as one op
-            return ops.residual(x, update, self.dropout.noise(update))
-        return x + self.dropout(update)
+        return _add(x, self.dropout(update))
+
+
+def _add(x: Tensor, update: Tensor) -> Tensor:
+    """A sub-layer that returned another shape would be broadcast without a word."""
+    return x + expect("the sub-layer's output", update, x.shape)
 
 
 class EncoderLayer(Module):

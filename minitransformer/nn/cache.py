@@ -6,9 +6,14 @@ import numpy as np
 
 from minitransformer import backend, ops
 from minitransformer.autograd import Tensor
+from minitransformer.autograd.modes import switched
 from minitransformer.backend import Array
+from minitransformer.nn.attention import MultiHeadAttention, merge_heads, split_heads
 from minitransformer.nn.cursor import Start
+from minitransformer.nn.fusion import project_heads
 from minitransformer.nn.module import Module
+from minitransformer.nn.overrides import is_stock
+from minitransformer.ops.attention_function import attend, weights_observer
 
 __all__ = ["KVCache", "Past", "attend_to_slots"]
 
@@ -32,9 +37,33 @@ class KVCache:
             for past in pasts:
                 past.slots = past.slots[index]
 
+    def attend(
+        self, layer: MultiHeadAttention, x: Tensor, memory: Tensor | None, mask: ops.Mask
+    ) -> Tensor:
+        """The layer's output for the new positions x, which also see those that came before."""
+        past = self._past(layer, grows=memory is None)
+        paper = is_stock(layer, "MultiHeadAttention", "attend_heads")
+        relative: Any = not paper and is_stock(layer, "RelativeAttention", "attend_heads") and layer
+        if memory is None or not past.length:  # the target grows, but the memory does not
+            q, k, v = project_heads(layer, x, memory)
+            past.add(relative.prepare_keys(k, past.length) if relative else k, v)
+        else:
+            q = split_heads(layer.query(x), layer.heads)
+        if paper:
+            y = past.attend(q, mask)
+        elif relative:
+            q = relative.prepare_queries(q, mask.offset)
+            y = past.attend(q, mask, **relative.score_terms(q, past.slots.shape[1], mask))
+        else:  # a user's `attend_heads` is given every key so far, as it is in training
+            with switched(weights_observer, None):
+                y = layer.attend_heads(q, *past.gather(q, mask), mask)
+        return layer.output(merge_heads(y))
+
     def _past(self, layer: Module, grows: bool = True) -> "Past":
         """`grows` is False for cross-attention."""
-        return self._layers.setdefault(layer, Past(grows))
+        if (past := self._layers.get(layer)) is None:
+            past = self._layers[layer] = Past(grows)
+        return past
 
 
 class Past:
@@ -68,15 +97,23 @@ class Past:
     def attend(
         self, q: Tensor, mask: ops.Mask, slopes: Array | None = None, bias: Tensor | None = None
     ) -> Tensor:
+        self._check_queries(q, mask)
+        arrays, bias = (q.data, self.keys, self.values), None if bias is None else bias.data
+        options = {"slots": self.slots, "mask": mask, "slopes": slopes, "bias": bias}
+        return Tensor(backend.choose(attend_to_slots, *arrays, **options)(*arrays, **options))
+
+    def gather(self, q: Tensor, mask: ops.Mask) -> tuple[Tensor, Tensor]:
+        """A copy of each row's keys (B, S, H, d_k) and values (B, S, H, d_v), for these queries."""
+        self._check_queries(q, mask)
+        return Tensor(self.keys[self.slots]), Tensor(self.values[self.slots])
+
+    def _check_queries(self, q: Tensor, mask: ops.Mask) -> None:
         self._check(q)
         if self.grows and mask.causal and mask.offset != (earlier := self.length - q.shape[1]):
             raise ValueError(
                 f"The new tokens start at position {mask.offset}, but the KVCache holds {earlier} "
                 "for this layer. A cache serves one model, and cannot be used after a failed call."
             )
-        arrays, bias = (q.data, self.keys, self.values), None if bias is None else bias.data
-        options = {"slots": self.slots, "mask": mask, "slopes": slopes, "bias": bias}
-        return Tensor(backend.choose(attend_to_slots, *arrays, **options)(*arrays, **options))
 
     def _check(self, x: Tensor) -> None:
         if x.requires_grad:
@@ -111,6 +148,5 @@ def attend_to_slots(
     slopes: Array | None = None,
     bias: Array | None = None,
 ) -> Array:
-    """Gather each row's keys and values, and attend. The twin reads them where they lie."""
-    k, v = Tensor(keys[slots]), Tensor(values[slots])
-    return ops.attention(Tensor(q), k, v, mask, slopes, None if bias is None else Tensor(bias)).data
+    """Gather each row's keys and values, and attend. The fused kernel reads them in place."""
+    return attend(Tensor(q), Tensor(keys[slots]), Tensor(values[slots]), mask, slopes, bias).data

@@ -8,6 +8,7 @@ import numpy as np
 from minitransformer import backend
 from minitransformer.autograd import Tensor
 from minitransformer.backend import Array
+from minitransformer.nn.cursor import Start, span
 
 __all__ = ["Constants", "round_up"]
 
@@ -30,3 +31,10 @@ class Constants:
             table = table.astype(dtype) if table.dtype.kind == "f" else table
             self._tables[key] = backend.to_device(table, device)
         return self._tables[key]
+
+    def rows(
+        self, x: Tensor, start: Start, count: int, make: Callable[..., np.ndarray], *arguments: Any
+    ) -> Array:
+        """`count` rows from `start` of the table `make(length, *arguments)`, beside `x`."""
+        rows, end = span(start, count)
+        return self.beside(x, make, round_up(end), *arguments)[..., rows, :]

@@ -1,6 +1,7 @@
-"""The smallest layers: one op each, with its parameters."""
+"""The paper's small layers. Each is a `Module`: it owns its parameters, and calls ops on them.
 
-from typing import Any
+`@fusable` marks a method that has a faster form with the same result. You can read past it.
+"""
 
 import numpy as np
 from numpy.random import Generator
@@ -9,11 +10,19 @@ from minitransformer import backend, ops
 from minitransformer.autograd import Tensor
 from minitransformer.autograd.modes import dropout_draw
 from minitransformer.backend import Array
+from minitransformer.nn.constants import Constants
 from minitransformer.nn.module import Module, parameter
-from minitransformer.nn.overrides import is_stock
-from minitransformer.ops.functions import linears
+from minitransformer.nn.overrides import fusable
 
-__all__ = ["Dropout", "Embedding", "LayerNorm", "Linear", "RMSNorm", "project", "scores_by_table"]
+__all__ = [
+    "Dropout",
+    "Embedding",
+    "FeedForward",
+    "LayerNorm",
+    "Linear",
+    "SinusoidalPositions",
+    "sinusoids",
+]
 
 
 class Linear(Module):
@@ -29,13 +38,6 @@ class Linear(Module):
 
     def forward(self, x: Tensor) -> Tensor:  # (..., d_in) -> (..., d_out)
         return ops.linear(x, self.weight, self.bias)
-
-
-def project(x: Tensor, *layers: Linear) -> tuple[Tensor, ...]:
-    """Each layer's output for the same x."""
-    if all(is_stock(layer, Linear) for layer in layers):  # the line below, as one product
-        return linears(x, *((layer.weight, layer.bias) for layer in layers))
-    return tuple(layer(x) for layer in layers)
 
 
 class Embedding(Module):
@@ -60,9 +62,35 @@ class Embedding(Module):
         return (self.table @ rows.T).T.reshape(*states.shape[:-1], -1)
 
 
-def scores_by_table(model: Any, kind: type[Module]) -> bool:
-    """Whether the model's logits are just states @ table.T, as they are in its class `kind`."""
-    return is_stock(model, kind, "logits") and is_stock(model.embedding, Embedding, "scores")
+def sinusoids(length: int, d_model: int) -> np.ndarray:
+    """Row t holds sin(t w_0), cos(t w_0), sin(t w_1), ... with w_i = 10000^(-2i / d_model)."""
+    feature = np.arange(d_model)
+    angles = np.arange(length)[:, None] * 10000.0 ** (-(feature - feature % 2) / d_model)
+    return np.where(feature % 2 == 0, np.sin(angles), np.cos(angles))  # (length, D)
+
+
+class SinusoidalPositions(Module):
+    """Attention ignores word order, so fixed waves add it to the embeddings (section 3.5)."""
+
+    def __init__(self) -> None:
+        self._constants = Constants()  # so that the waves are worked out only once
+
+    def forward(self, x: Tensor, offset: int = 0) -> Tensor:  # (B, T, D)
+        _, T, D = x.shape
+        return x + self._constants.rows(x, offset, T, sinusoids, D)  # rows offset to offset + T
+
+
+class FeedForward(Module):
+    """max(0, x W1 + b1) W2 + b2, at each position by itself (paper section 3.3)."""
+
+    def __init__(self, d_model: int, d_ff: int, rng: Generator, bias: bool = True) -> None:
+        self.widen = Linear(d_model, d_ff, rng, bias)
+        self.narrow = Linear(d_ff, d_model, rng, bias)
+
+    @fusable
+    def forward(self, x: Tensor) -> Tensor:  # (B, T, D)
+        hidden = ops.relu(self.widen(x))  # (B, T, d_ff)
+        return self.narrow(hidden)  # (B, T, D)
 
 
 class LayerNorm(Module):
@@ -77,21 +105,11 @@ class LayerNorm(Module):
         return ops.layer_norm(x, self.gain, self.bias, self.eps)
 
 
-class RMSNorm(Module):
-    """Layer norm without the mean and the bias, as in T5 and LLaMA."""
-
-    def __init__(self, d_model: int, eps: float = 1e-5) -> None:
-        self.gain = parameter(np.ones(d_model))
-        self.eps = eps
-
-    def forward(self, x: Tensor) -> Tensor:
-        return ops.rms_norm(x, self.gain, self.eps)
-
-
 class Dropout(Module):
     """Zero a share `rate` of the entries, but only inside `with dropout_on(...)`.
 
-    Within a step one layer always drops the same entries, so make one for each place.
+    Within a step one layer drops the same entries each time it is called, so make one for each
+    place. For a second forward pass with new masks, use `with fresh_dropout():`.
     """
 
     def __init__(self, rate: float, rng: Generator) -> None:

@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, Self
+from contextvars import ContextVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,7 +11,11 @@ from minitransformer import backend
 from minitransformer.autograd import Tensor
 from minitransformer.autograd.in_place import updates
 
-__all__ = ["Module", "parameter"]
+__all__ = ["AS_WRITTEN", "Hooks", "Module", "output_hooks", "parameter"]
+
+Hooks = Mapping[int, tuple[Callable[[Any], Any], ...]]  # by a module's id: what to do to its output
+output_hooks: ContextVar[Hooks] = ContextVar("output_hooks", default={})  # noqa: B039
+AS_WRITTEN: dict[str, dict[str, Any]] = {}  # the methods of our own classes, for `overrides.py`
 
 
 def parameter(values: Any) -> Tensor:
@@ -24,13 +29,21 @@ class Module:
     forward: Callable[..., Any]
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
-        return self.forward(*inputs, **options)
+        y = self.forward(*inputs, **options)
+        if hooks := output_hooks.get():  # only inside `record` or `intervene`
+            for hook in hooks.get(id(self), ()):
+                y = hook(y)
+        return y
 
-    _as_written: ClassVar[dict[str, Any]] = {"__call__": __call__}  # for `overrides.is_stock`
+    def __repr__(self) -> str:
+        from minitransformer.nn.summary import summary
+
+        return summary(self)
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        cls._as_written = dict(vars(cls))
+        if cls.__module__.startswith("minitransformer."):
+            AS_WRITTEN.setdefault(cls.__name__, dict(vars(cls)))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if _trains(vars(self).get(name)) and hasattr(value, "dtype") and not _trains(value):
@@ -40,6 +53,10 @@ class Module:
                 stacklevel=2,
             )
         super().__setattr__(name, value)
+
+    def named_modules(self) -> dict[str, "Module"]:
+        """This module, as "", and each one in it, by a path such as "encoder.0.feed_forward"."""
+        return {name: x for name, x in _walk(self, (), set()) if isinstance(x, Module)}
 
     def named_parameters(self) -> dict[str, Tensor]:
         """Every parameter, by a path such as "encoder.0.feed_forward.widen.bias"."""

@@ -1,36 +1,102 @@
-"""Whether a fused op may stand in for a layer. It may not if anyone has changed that layer."""
+"""When a fused form may replace a layer's method: only while nobody has changed or hooked it.
+
+A method marked `@fusable` says what is computed. `fusion.py` gives it a faster form, which joins
+several layers into one op. That form skips the calls of those layers, so it first asks `is_stock`.
+"""
 
 import inspect
+from collections.abc import Callable
+from functools import wraps
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from minitransformer import ops
-from minitransformer.nn.module import Module
+from minitransformer.autograd import Tensor
+from minitransformer.backend.dispatch import fused_kernels
+from minitransformer.nn.hooks import is_changed, unrecorded
+from minitransformer.nn.module import AS_WRITTEN, Module, output_hooks
 
-__all__ = ["forward_differs", "is_stock", "own_logits", "probe_ids"]
+__all__ = [
+    "forward_differs",
+    "fusable",
+    "fused_form_of",
+    "is_all_stock",
+    "is_stock",
+    "own_logits",
+    "probe_ids",
+    "scores_by_table",
+]
 
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 _every_op = attrgetter(*ops.__all__)
-_OPS = _every_op(ops)
+_OPS, _CALL = _every_op(ops), Module.__call__
+_FORMS: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
-def is_stock(layer: Any, kind: type[Module], method: str = "forward") -> bool:
-    """Whether `layer.method` is the one written in `kind`, and calling the layer only runs it.
+def fusable(method: _Method) -> _Method:
+    """Mark a method that a fused form may replace, except under `use_kernels("plain")`."""
 
-    It is not if a subclass overrides it, or if it was replaced on the object or on the class.
-    Replacing a function of `ops` counts as well, since the layer may use it.
+    @wraps(method)
+    def either(*arguments: Any, **options: Any) -> Any:
+        y = _FORMS[either](*arguments, **options) if fused_kernels.get() else None
+        return method(*arguments, **options) if y is None else y
+
+    return either  # type: ignore[return-value]
+
+
+def fused_form_of(method: Callable[..., Any]) -> Callable[[_Method], _Method]:
+    """The form takes the method's arguments. To step aside it returns None, having run nothing."""
+
+    def register(form: _Method) -> _Method:
+        _FORMS[method] = form
+        return form
+
+    return register
+
+
+def is_stock(layer: Any, kind: str, method: str = "forward") -> bool:
+    """Whether `layer.method` is as we wrote it in the class called `kind`, and nothing else runs.
+
+    It is not if a subclass overrides it, if it was replaced on the object or on the class, or if
+    the layer is hooked. Replacing a function of `ops` counts as well, since the layer may use it.
     """
     bound = getattr(layer, method, None)
     return (
-        getattr(bound, "__func__", None) is kind._as_written[method]
-        and getattr(bound, "__self__", None) is layer
-        and type(layer).__call__ is Module._as_written["__call__"]
+        getattr(bound, "__self__", None) is layer
+        and kind in AS_WRITTEN
+        and bound.__func__ is AS_WRITTEN[kind][method]  # type: ignore[union-attr]
+        and type(layer).__call__ is _CALL
+        and (method != "forward" or id(layer) not in output_hooks.get())
         and _every_op(ops) == _OPS
     )
 
 
-def own_logits(model: Any, kind: type[Module], inputs: tuple, shape: tuple[int, ...]) -> Any:
+def is_all_stock(value: Any, seen: set[int] | None = None) -> bool:
+    """Whether all the code that a model holds is this package's."""
+    seen = set() if seen is None else seen
+    if id(value) in seen:
+        return True
+    seen.add(id(value))
+    if isinstance(value, Module):
+        classes = type(value).__mro__
+        methods = [x for kind in classes for x in vars(kind).values() if inspect.isfunction(x)]
+        ours = all(x.__globals__["__name__"].startswith("minitransformer.") for x in methods)
+        return ours and is_all_stock(vars(value), seen)
+    if isinstance(value, dict | list | tuple):
+        items = value.values() if isinstance(value, dict) else value
+        return all(is_all_stock(x, seen) for x in items)
+    return not callable(value)
+
+
+def scores_by_table(model: Any) -> bool:
+    """Whether the model's logits are just states @ embedding.table.T."""
+    tied = is_stock(model, "Transformer", "logits") or is_stock(model, "GPT", "logits")
+    return tied and is_stock(model.embedding, "Embedding", "scores")
+
+
+def own_logits(model: Any, kind: str, inputs: tuple, shape: tuple[int, ...]) -> Any:
     """What a user's `forward` gives, or None if there is none or it has another job by now."""
     if is_stock(model, kind):
         return None
@@ -41,26 +107,28 @@ def own_logits(model: Any, kind: type[Module], inputs: tuple, shape: tuple[int, 
     return y if getattr(y := model(*inputs), "shape", None) == shape else None
 
 
-def probe_ids(config: Any) -> list[int]:
+def probe_ids(config: Any, count: int = 32) -> list[int]:
     """A sentence of varied tokens, past the special ids, on which to try a model."""
     V = getattr(config, "vocab_size", 5)
-    return (np.random.default_rng(0).integers(4, max(V, 5), 32) % V).tolist()[
-        : config.max_length - 1
-    ]
+    ids = np.random.default_rng(0).integers(4, max(V, 5), count) % V
+    return ids.tolist()[: config.max_length - 1]
 
 
-def forward_differs(model: Any, kind: Any, probe: Any) -> bool:
-    """Whether a user's `forward` gives other logits for `probe` than the one in `kind`.
+def forward_differs(model: Any, probe: Any, stages: Callable[[Any], Tensor]) -> bool:
+    """Whether `model(probe)` gives other logits than `stages(probe)`, as a user's `forward` may.
 
     Decoding calls a model's stages, and so would skip it. One that is random, or returns more
     than logits, is taken to be for training only.
     """
-    if not isinstance(model, kind) or is_stock(model, kind):
-        return False
-    try:
-        first, second = (model(probe).numpy() for _ in range(2))
-    except Exception:  # it needs more than decoding can give it
-        return False
-    stock = kind._as_written["forward"](model, probe).numpy()
-    repeats = first.shape == stock.shape and np.allclose(first, second, atol=1e-5)
-    return bool(repeats and not np.allclose(first, stock, atol=1e-5))
+    if is_changed(model):
+        return True
+    with unrecorded():
+        if any(is_stock(model, kind) for kind in ("Transformer", "GPT", "BERT")):
+            return False
+        try:
+            first, second = (model(probe).numpy() for _ in range(2))
+        except Exception:  # it needs more than decoding can give it
+            return False
+        staged = stages(probe).numpy()
+    repeats = first.shape == staged.shape and np.allclose(first, second, atol=1e-5)
+    return bool(repeats and not np.allclose(first, staged, atol=1e-5))

@@ -6,11 +6,12 @@ from numpy.random import Generator
 
 from minitransformer.config import ModelConfig
 from minitransformer.nn.attention import MultiHeadAttention
-from minitransformer.nn.feed_forward import FeedForward, GELUFeedForward, SwiGLUFeedForward
-from minitransformer.nn.layers import Embedding, LayerNorm, RMSNorm
+from minitransformer.nn.feed_forward import GELUFeedForward, SwiGLUFeedForward
+from minitransformer.nn.layers import Embedding, FeedForward, LayerNorm, SinusoidalPositions
 from minitransformer.nn.module import Module
-from minitransformer.nn.positions import LearnedPositions, NoPositions, SinusoidalPositions
+from minitransformer.nn.positions import LearnedPositions, NoPositions
 from minitransformer.nn.relative import AlibiAttention, RotaryAttention
+from minitransformer.nn.rms_norm import RMSNorm
 
 __all__ = ["attention", "embedding", "feed_forward", "norm", "positions", "self_attention"]
 

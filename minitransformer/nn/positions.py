@@ -1,33 +1,12 @@
-"""Attention ignores word order, so the order is added to the embeddings (paper section 3.5)."""
+"""What can take the place of the paper's `SinusoidalPositions`."""
 
-import numpy as np
 from numpy.random import Generator
 
 from minitransformer.autograd import Tensor
-from minitransformer.nn.constants import Constants, round_up
 from minitransformer.nn.cursor import span
 from minitransformer.nn.module import Module, parameter
 
-__all__ = ["LearnedPositions", "NoPositions", "SinusoidalPositions", "sinusoids"]
-
-
-def sinusoids(length: int, d_model: int) -> np.ndarray:
-    """Row t holds sin(t w_0), cos(t w_0), sin(t w_1), ... with w_i = 10000^(-2i / d_model)."""
-    feature = np.arange(d_model)
-    angles = np.arange(length)[:, None] * 10000.0 ** (-(feature - feature % 2) / d_model)
-    return np.where(feature % 2 == 0, np.sin(angles), np.cos(angles))  # (length, D)
-
-
-class SinusoidalPositions(Module):
-    """The paper's fixed waves. They have no parameters and no longest sentence."""
-
-    def __init__(self) -> None:
-        self._constants = Constants()
-
-    def forward(self, x: Tensor, offset: int = 0) -> Tensor:  # (B, T, D)
-        _, T, D = x.shape
-        rows, end = span(offset, T)  # offset : offset + T
-        return x + self._constants.beside(x, sinusoids, round_up(end), D)[rows]
+__all__ = ["LearnedPositions", "NoPositions"]
 
 
 class LearnedPositions(Module):

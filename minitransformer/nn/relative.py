@@ -13,10 +13,39 @@ from minitransformer.nn.attention import MultiHeadAttention
 from minitransformer.nn.constants import Constants, round_up
 from minitransformer.nn.cursor import Start, span
 
-__all__ = ["AlibiAttention", "BucketAttention", "RotaryAttention", "alibi_slopes", "buckets"]
+__all__ = [
+    "AlibiAttention",
+    "BucketAttention",
+    "RelativeAttention",
+    "RotaryAttention",
+    "alibi_slopes",
+    "buckets",
+]
 
 
-class RotaryAttention(MultiHeadAttention):
+class RelativeAttention(MultiHeadAttention):
+    """The three places where a position can enter attention.
+
+    They are separate methods so that the KV cache can prepare each key once, when it stores it.
+    `start` is the position of the first query or key.
+    """
+
+    def attend_heads(self, q: Tensor, k: Tensor, v: Tensor, mask: ops.Mask) -> Tensor:
+        q, k = self.prepare_queries(q, mask.offset), self.prepare_keys(k, 0)
+        return ops.attention(q, k, v, mask, **self.score_terms(q, k.shape[1], mask))
+
+    def prepare_queries(self, q: Tensor, start: Start) -> Tensor:
+        return q
+
+    def prepare_keys(self, k: Tensor, start: Start) -> Tensor:
+        return k
+
+    def score_terms(self, q: Tensor, keys: int, mask: ops.Mask) -> dict[str, Any]:
+        """The `slopes` or the `bias` for `ops.attention`."""
+        return {}
+
+
+class RotaryAttention(RelativeAttention):
     """RoPE (Su et al. 2021): turn each query and key by an angle that grows with its position.
 
     A dot product sees only the angle between the two, and so only their distance.
@@ -26,15 +55,14 @@ class RotaryAttention(MultiHeadAttention):
         super().__init__(*arguments, **options)
         self.base, self._constants = base, Constants()
 
-    def _queries(self, q: Tensor, start: Start) -> Tensor:
+    def prepare_queries(self, q: Tensor, start: Start) -> Tensor:
         return self._turned(q, start)
 
-    def _keys(self, k: Tensor, start: Start) -> Tensor:
-        return self._turned(k, start)  # the cache keeps keys that are already turned
+    def prepare_keys(self, k: Tensor, start: Start) -> Tensor:
+        return self._turned(k, start)
 
     def _turned(self, x: Tensor, start: Start) -> Tensor:
-        rows, end = span(start, x.shape[1])
-        cos, sin = self._constants.beside(x, _turns, round_up(end), self.d_k, self.base)[:, rows]
+        cos, sin = self._constants.rows(x, start, x.shape[1], _turns, self.d_k, self.base)
         return ops.rotate(x, cos, sin)
 
 
@@ -44,14 +72,14 @@ def _turns(length: int, d: int, base: float) -> np.ndarray:
     return np.stack([np.cos(angles), np.sin(angles)])
 
 
-class AlibiAttention(MultiHeadAttention):
+class AlibiAttention(RelativeAttention):
     """ALiBi (Press et al. 2022): each head lowers a score by its own slope times the distance."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._constants = Constants()
 
-    def _extras(self, q: Tensor, keys: int, mask: ops.Mask) -> dict[str, Any]:
+    def score_terms(self, q: Tensor, keys: int, mask: ops.Mask) -> dict[str, Any]:
         return {"slopes": self._constants.beside(q, alibi_slopes, self.heads)}
 
 
@@ -62,7 +90,7 @@ def alibi_slopes(heads: int) -> np.ndarray:
     return 2 ** (-8 * steps / whole)
 
 
-class BucketAttention(MultiHeadAttention):
+class BucketAttention(RelativeAttention):
     """T5's (Raffel et al. 2020): each head adds a learned number for each range of distances.
 
     `table` is (buckets, heads). Several layers may share one.
@@ -72,7 +100,7 @@ class BucketAttention(MultiHeadAttention):
         super().__init__(*arguments, **options)
         self.table, self.reach, self._constants = table, reach, Constants()
 
-    def _extras(self, q: Tensor, keys: int, mask: ops.Mask) -> dict[str, Any]:
+    def score_terms(self, q: Tensor, keys: int, mask: ops.Mask) -> dict[str, Any]:
         xp, (rows, end) = backend.array_module(q.data), span(mask.offset, q.shape[1])
         most, count = round_up(max(end, keys)), self.table.shape[0]
         bucket = self._constants.beside(q, buckets, most, count, self.reach, mask.causal)

@@ -16,8 +16,8 @@ from minitransformer.ops.fused import (
 )
 from minitransformer.ops.loss import CrossEntropy, TokenCrossEntropy
 from minitransformer.ops.norm import LayerNorm
-from minitransformer.ops.relative import Rotate
 from minitransformer.ops.rms_norm import RMSNorm
+from minitransformer.ops.rotary import Rotate
 from minitransformer.ops.softmax import LogSoftmax, Softmax
 
 __all__ = [

@@ -11,8 +11,8 @@ from minitransformer_kernels.cpu import TWINS
 import minitransformer as mt
 from minitransformer import backend, ops
 from minitransformer.autograd.accumulation import gradients_into
-from minitransformer.decoding import beam as decoding
-from minitransformer.ops.attention import Attention
+from minitransformer.decoding import top_k as decoding
+from minitransformer.ops.attention_variants import Attention
 from minitransformer.ops.dense import Embedding
 from tests.odd_calls import assert_same_outcome, changes, ordinary_calls, several_changes
 

@@ -6,7 +6,7 @@ from minitransformer_kernels.cpu import TWINS, loss, top_k
 
 from minitransformer import backend, ops
 from minitransformer.autograd import Function, Tensor
-from minitransformer.decoding.beam import likeliest, likeliest_projected
+from minitransformer.decoding.top_k import likeliest, likeliest_projected
 from minitransformer.ops.norm import LayerNorm
 from minitransformer.optim import Adam
 

@@ -7,9 +7,10 @@ from minitransformer_kernels.cuda import KERNELS, TWINS, loss, scaling
 
 from minitransformer import backend
 from minitransformer.backend import to_host
-from minitransformer.decoding.beam import likeliest
+from minitransformer.decoding.top_k import likeliest
 from minitransformer.diagnostics import kernel_check
-from minitransformer.ops.attention import Attention, Mask
+from minitransformer.ops.attention import Mask
+from minitransformer.ops.attention_variants import Attention
 from minitransformer.ops.dropout import keep_mask
 from minitransformer.ops.norm import LayerNorm
 from tests.cuda.cards import device_for, require

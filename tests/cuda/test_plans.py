@@ -16,7 +16,8 @@ from minitransformer.diagnostics import kernel_check
 from minitransformer.errors import UserError
 from minitransformer.hardware import first_use
 from minitransformer.hardware.devices import pick_plan
-from minitransformer.ops.attention import Attention, Mask
+from minitransformer.ops.attention import Mask
+from minitransformer.ops.attention_variants import Attention
 from minitransformer.ops.dense import Linear
 from minitransformer.ops.norm import LayerNorm
 from tests.cuda.cards import SCALAR_KERNELS, require

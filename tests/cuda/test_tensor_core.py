@@ -10,7 +10,8 @@ from minitransformer_kernels.cuda import KERNELS, TWINS, launch
 from minitransformer_kernels.cuda.variants import numpy_dtype
 
 from minitransformer.backend import to_host
-from minitransformer.ops.attention import Attention, Mask
+from minitransformer.ops.attention import Mask
+from minitransformer.ops.attention_variants import Attention
 from tests.cuda.cards import device_for, needs_mock, require
 
 

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from minitransformer.decoding.beam import beam_search, length_penalty, likeliest
+from minitransformer.decoding.beam import beam_search, length_penalty
+from minitransformer.decoding.top_k import likeliest
 
 V, EOS = 4, 0
 

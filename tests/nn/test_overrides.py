@@ -7,7 +7,6 @@ import pytest
 
 import minitransformer as mt
 from minitransformer.autograd.engine import Node, count_users
-from minitransformer.nn.module import _walk
 
 TOKENIZER = mt.Tokenizer.train_on_stream(["a dog runs", "ein Hund rennt"], 40, ["[MASK]"])
 PAIRS = mt.Batch.of([[5, 6, 7], [8]], [[8, 9], [4, 5, 6]])
@@ -53,11 +52,11 @@ WAYS = pytest.mark.parametrize("way", [on_a_subclass, on_the_object, on_the_clas
 @pytest.mark.parametrize("norm", ["pre", "post"])
 def test_the_loss_runs_every_layers_override(kind, way, norm, monkeypatch):
     model, skipped = build(kind, norm=norm), set()
-    layers = {name: x for name, x in _walk(model, (), set()) if isinstance(x, mt.nn.Module)}
+    layers = model.named_modules()
     places = [(name, "forward") for name in layers] + [("", "logits"), ("embedding", "scores")]
     for place in places:  # one at a time, so that none turns the fusion off for another
         model = build(kind, norm=norm)
-        layer = dict(_walk(model, (), set()))[place[0]]
+        layer = model.named_modules()[place[0]]
         skipped.add(place)
         way(layer, place[1], lambda y, place=place: skipped.discard(place) or y, monkeypatch)
         model.loss(BATCHES.get(kind, PAIRS))
@@ -155,7 +154,6 @@ def fused_ops(model):
 
 def test_a_subclass_that_overrides_nothing_stays_fused():
     model = build(type("Own", (mt.Transformer,), {}), norm="post")
-    for _, layer in _walk(model, (), set()):
-        if isinstance(layer, mt.nn.Module):
-            layer.__class__ = type("Own", (type(layer),), {})
+    for layer in model.named_modules().values():
+        layer.__class__ = type("Own", (type(layer),), {})
     assert len(fused_ops(model)) == 4

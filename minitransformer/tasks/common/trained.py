@@ -21,6 +21,7 @@ from minitransformer.hardware.devices import pick_device
 from minitransformer.hardware.limits import free_memory, usable_cores
 from minitransformer.hardware.threads import blas_threads, workers
 from minitransformer.models.size import check_memory
+from minitransformer.nn.hooks import is_changed, is_hooked
 from minitransformer.pretrained import is_published, open_published
 from minitransformer.progress import Progress
 from minitransformer.runs.folder import RunFolder
@@ -159,12 +160,13 @@ class Trained:
 
     @property
     def _use_cache(self) -> bool:
-        """Tried once, and again if the model's `forward` is replaced."""
-        forward = getattr(self.model, "forward", None)
-        if self._tried is None or self._tried[0] != forward:
+        """Tried once, and again if the model's `forward` is replaced or its hooks change."""
+        hooked = is_hooked(self.model)
+        state = getattr(self.model, "forward", None), hooked, is_changed(self.model)
+        if self._tried is None or self._tried[0] != state:
             with no_grad(), backend.use_kernels(self._kernels):
-                self._tried = forward, self._cache_is_sound()
-            if not self._tried[1]:
+                self._tried = state, self._cache_is_sound()
+            if not self._tried[1] and not hooked:
                 self._say("Note: part of this model ignores the KV cache, so decoding is slower.")
         return self._tried[1]
 

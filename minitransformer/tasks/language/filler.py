@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from minitransformer import nn, ops
+from minitransformer import ops
 from minitransformer.data.running_text import MASK, RunningText
 from minitransformer.data.tokenizer import Tokenizer
+from minitransformer.decoding.attention_maps import encoder_weights
 from minitransformer.errors import UserError
-from minitransformer.models import BERT
 from minitransformer.nn.overrides import forward_differs
 from minitransformer.tasks.common.guesses import Guess, best_guesses, check_top
 from minitransformer.tasks.common.trained import Trained, check_text
@@ -32,10 +32,11 @@ class MaskFiller(Trained):
         ids = self._ids(text)
         with self._one_text():
             blanks = 0, np.flatnonzero(ids == self.running_text.mask)
-            if forward_differs(self.model, BERT, ids[None]):
-                logits = self.model(ids[None])[blanks]
+            model = self.model
+            if forward_differs(model, ids[None], lambda x: model.logits(model.encode(x))):
+                logits = model(ids[None])[blanks]
             else:
-                logits = self.model.logits(self.model.encode(ids[None])[blanks])
+                logits = model.logits(model.encode(ids[None])[blanks])
             p = ops.softmax(logits).numpy()
         p[:, self.running_text.never] = 0
         words, places = self._words  # "." is two subwords, with a space before it and without
@@ -44,9 +45,9 @@ class MaskFiller(Trained):
     def attention(self, text: str) -> tuple[list[str], np.ndarray]:
         """The subwords, and every head's weights as (layers, heads, queries, keys)."""
         ids = self._ids(text)
-        with self._one_text(), nn.record_attention() as weights:
-            self.model.encode(ids[None])
-        return [self.running_text.word(i) for i in ids], np.concatenate(list(weights.values()))
+        with self._one_text():
+            weights = encoder_weights(lambda: self.model.encode(ids[None]), len(ids))
+        return [self.running_text.word(i) for i in ids], weights
 
     @cached_property
     def running_text(self) -> Any:

@@ -11,10 +11,11 @@ import numpy as np
 from minitransformer import nn
 from minitransformer.data.running_text import RunningText
 from minitransformer.data.tokenizer import Tokenizer
+from minitransformer.decoding.next_token import same_when_long
 from minitransformer.decoding.sampling import Sampler
 from minitransformer.errors import UserError
-from minitransformer.models import GPT
-from minitransformer.nn.overrides import forward_differs, probe_ids
+from minitransformer.nn.hooks import is_hooked
+from minitransformer.nn.overrides import forward_differs, is_all_stock, probe_ids
 from minitransformer.tasks.common.trained import Trained, check_text
 
 __all__ = ["TextGenerator", "check_amounts"]
@@ -101,10 +102,11 @@ class TextGenerator(Trained):
             return self.model.logits(last).numpy()[0, 0]
 
     def _cache_is_sound(self) -> bool:
-        self._own_forward = forward_differs(
-            self.model, GPT, np.array([probe_ids(self.model.config)])
-        )
-        if self._own_forward:
+        model, probe = self.model, np.array([probe_ids(self.model.config)])
+        self._own_forward = forward_differs(model, probe, lambda x: model.logits(model.decode(x)))
+        if self._own_forward or is_hooked(model):
+            return False
+        if not is_all_stock(model) and not same_when_long(model.config, model.decode):
             return False
         cache = nn.KVCache()
         self._next([0], cache)

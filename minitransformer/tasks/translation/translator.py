@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from minitransformer import nn
 from minitransformer.backend import device_of
 from minitransformer.config import Config, Device, Kernels, Precision
 from minitransformer.data.arguments import as_texts
@@ -15,6 +14,7 @@ from minitransformer.data.batching import pad
 from minitransformer.data.sentences import count_sentences, in_parts, join_sentences, sentences_of
 from minitransformer.data.text import clean
 from minitransformer.data.tokenizer import Tokenizer
+from minitransformer.decoding.attention_maps import attention_weights
 from minitransformer.decoding.beam import Hypothesis, beam_search
 from minitransformer.decoding.next_token import NextToken
 from minitransformer.errors import UserError
@@ -174,20 +174,10 @@ class Translator(Trained):
         source, output = job.ids[: self._room], job.found[0].tokens
         start, end, _ = self.tokenizer.specials
         ids, lengths = pad([source], end)
-        with self._one_text(), nn.record_attention() as weights:
-            memory = self.model.encode(ids, lengths)
-            self.model.decode(np.array([[start, *output[:-1]]]), memory, lengths)
-
-        def stack(layers: list[Any], name: str) -> np.ndarray:
-            return np.stack([weights[getattr(layer, name).layer][0] for layer in layers])
-
-        return AttentionMaps(
-            self.tokenizer.pieces([*source, end]),
-            self.tokenizer.pieces(output),
-            stack(self.model.encoder, "self_attention"),
-            stack(self.model.decoder, "self_attention"),
-            stack(self.model.decoder, "cross_attention"),
-        )
+        with self._one_text():
+            maps = attention_weights(self.model, ids, lengths, np.array([[start, *output[:-1]]]))
+        pieces = self.tokenizer.pieces
+        return AttentionMaps(pieces([*source, end]), pieces(output), *maps)
 
     @property
     def _room(self) -> int:
