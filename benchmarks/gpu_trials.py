@@ -23,7 +23,7 @@ from minitransformer.hardware import first_use
 from minitransformer.hardware.devices import pick_device, pick_plan
 from minitransformer.hardware.threads import Workers
 from minitransformer.runs.metrics import Metrics
-from minitransformer.training.gradients import Gradients
+from minitransformer.training.parallel import Stepper
 
 PRESETS = {"tiny": 16, "base": 28}  # and the longest sentence in a batch of each
 LENGTHS = (16, 32, 512, 1024, 2048, 4096)
@@ -102,14 +102,11 @@ def step(preset: str, dry: bool) -> Trial:
     optimizer, numbers = mt.optim.Adam(model.parameters()), count(1)
     notes: list[str] = []  # such as that it gave up on graphs
     smoothing = config.label_smoothing
-    gradients = Gradients(model, optimizer, Workers(1), smoothing, 0, plan, notes.append)
+    stepper = Stepper(model, optimizer, Workers(1), smoothing, 0, plan, notes.append)
 
     def work() -> Any:
         number = next(numbers)
-        loss = gradients(steps[number % len(steps)], number)
-        optimizer.clip(config.clip)
-        optimizer.step(RATE)
-        return loss
+        return stepper(steps[number % len(steps)], number, RATE, config.clip)[0]
 
     if not np.isfinite([float(work()) for _ in range(3)]).all():
         raise ArithmeticError(f"Our loss on {preset} is not finite.")

@@ -26,7 +26,7 @@ from minitransformer.decoding.gpu_search import CardSearch
 from minitransformer.decoding.next_token import NextToken
 from minitransformer.hardware.devices import pick_device, pick_plan
 from minitransformer.hardware.threads import Workers
-from minitransformer.training.gradients import Gradients
+from minitransformer.training.parallel import Stepper
 
 MOST_LAUNCHES, MOST_SECONDS = 400, 1e-3
 _ROOT = Path(__file__).parent.parent
@@ -58,22 +58,20 @@ def _steps(plan: Plan) -> _Work:
     """Forward, backward, clip and Adam."""
     batch = mt.Batch.of(*[_sentences(_CONFIG.batch_tokens // 16)] * 2)
 
-    def stepper(kernels: str, plan: Plan) -> Callable[[], None]:
+    def make(kernels: str, plan: Plan) -> Callable[[], None]:
         optimizer = mt.optim.Adam((model := _model()).parameters(), weight_decay=0.1)
-        gradients = Gradients(model, optimizer, Workers(1), 0.1, 0, plan)
+        stepper = Stepper(model, optimizer, Workers(1), 0.1, 0, plan)
 
         def step() -> None:
             with mt.use_kernels(kernels):
-                gradients([batch], 1)
-                optimizer.clip(1.0)
-                optimizer.step(1e-4)
+                stepper([batch], 1, 1e-4, 1.0)
 
         return step
 
     return {
-        "step, plain CuPy ops": stepper("plain", Plan()),
-        "step, fused": stepper("fused", plan._replace(graphs=False)),
-        "step, fused and replayed": stepper("fused", plan),
+        "step, plain CuPy ops": make("plain", Plan()),
+        "step, fused": make("fused", plan._replace(graphs=False)),
+        "step, fused and replayed": make("fused", plan),
     }
 
 

@@ -17,7 +17,7 @@ from minitransformer.config import Preset
 from minitransformer.data.batching import Pairs, Steps
 from minitransformer.data.corpus import read_corpus
 from minitransformer.hardware.threads import usable_cores, workers
-from minitransformer.training.gradients import Gradients
+from minitransformer.training.parallel import Stepper
 
 _RATE, _SMOOTHING = 1e-4, 0.1
 _forever = ExitStack()  # a contender's settings last as long as its process
@@ -27,13 +27,10 @@ def ours(config: mt.ModelConfig, kernels: str) -> Callable[[mt.Batch], float]:
     model = mt.Transformer(config, np.random.default_rng(0))
     optimizer = mt.optim.Adam(model.parameters())
     _forever.enter_context(mt.use_kernels(kernels))
-    gradients = Gradients(model, optimizer, _forever.enter_context(workers(None)), _SMOOTHING, 0)
+    stepper = Stepper(model, optimizer, _forever.enter_context(workers(None)), _SMOOTHING, 0)
 
     def step(batch: mt.Batch) -> float:
-        loss = gradients([batch], optimizer.steps)
-        optimizer.clip(1.0)
-        optimizer.step(_RATE)
-        return loss
+        return stepper([batch], optimizer.steps, _RATE, 1.0)[0]
 
     return step
 

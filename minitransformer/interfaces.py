@@ -96,7 +96,6 @@ class Optimizer(Protocol):
 
     weights: Array  # every parameter, in one flat array
     grads: Array  # their gradients, laid out alike
-    steps: int
 
     def views(self, flat: Array) -> dict[Tensor, Array]:
         """Cut an array that is laid out like `weights` into one view for each parameter."""

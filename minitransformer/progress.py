@@ -58,6 +58,10 @@ class Progress:
         self._recent: deque[tuple[float, int, float]] = deque(maxlen=30)
         self._first: tuple[float, float] | None = None  # the time and budget at the first step
         self._last_line = 0.0
+        self.figures: dict[str, float] = {}  # the user's own, as last logged
+
+    def listed_figures(self, gap: str) -> str:
+        return "".join(f"{gap}{name} {value:.4g}" for name, value in self.figures.items())
 
     def say(self, message: str) -> None:
         if self._bar:
@@ -98,8 +102,8 @@ class Progress:
         pace = (now - self._first[0]) / max(spent - self._first[1], 1e-9)
         left = divmod(round(max(1 - spent, 0) * pace), 60)
         text = (
-            f"step {step:,}  loss {loss / count:.3f}  {count / seconds:,.0f} tokens/s  "
-            f"{left[0]}:{left[1]:02d} left"
+            f"step {step:,}  loss {loss / count:.3f}{self.listed_figures('  ')}  "
+            f"{count / seconds:,.0f} tokens/s  {left[0]}:{left[1]:02d} left"
         )
         if self._bar:
             self._bar.update(self._task, completed=spent, description=text)

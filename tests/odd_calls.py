@@ -23,7 +23,8 @@ from minitransformer.ops.loss import CrossEntropy
 from minitransformer.ops.norm import LayerNorm
 from minitransformer.ops.rms_norm import RMSNorm
 from minitransformer.ops.rotary import Rotate
-from minitransformer.optim import adam_update, clip_gradient
+from minitransformer.optim.adam import adam_update
+from minitransformer.optim.flat import clip_gradient
 
 
 def ordinary_calls():

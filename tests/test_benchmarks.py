@@ -30,7 +30,7 @@ def test_training_contenders_reach_the_same_loss():
 
 def test_the_step_of_another_checkout_is_timed_with_its_own_code(tmp_path):
     shutil.copytree(Path(__file__).parents[1] / "minitransformer", tmp_path / "minitransformer")
-    with open(tmp_path / "minitransformer/optim.py", "a") as file:
+    with open(tmp_path / "minitransformer/optim/adam.py", "a") as file:
         file.write("Adam.step = lambda self, rate: self.weights.fill(0)\n")
     flags = "--steps", 1, "--batch-tokens", 256, "--rivals", "", "--against", tmp_path
     ours, theirs = (row.split()[-1] for row in benchmark("training", *flags).splitlines()[2:])

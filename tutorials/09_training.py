@@ -287,6 +287,6 @@ else:
 # %% [markdown]
 # To borrow a GPU for a longer run, use the [Colab notebook](colab.ipynb).
 #
-# **Read next:** [`optim.py`](../minitransformer/optim.py),
+# **Read next:** [`optim/adam.py`](../minitransformer/optim/adam.py),
 # [`data/batching.py`](../minitransformer/data/batching.py), and `_step` in
 # [`training/loop.py`](../minitransformer/training/loop.py).

@@ -45,8 +45,9 @@ from minitransformer.ops.loss import CrossEntropy
 from minitransformer.ops.norm import LayerNorm
 from minitransformer.ops.rms_norm import RMSNorm
 from minitransformer.ops.rotary import Rotate
-from minitransformer.optim import Adam, adam_update, clip_gradient
-from minitransformer.training.gradients import Gradients
+from minitransformer.optim.adam import Adam, adam_update
+from minitransformer.optim.flat import clip_gradient
+from minitransformer.training.parallel import Stepper
 
 __all__ = ["Case", "cases", "disagreement", "has_halves", "in_precision", "main", "problems"]
 
@@ -156,7 +157,7 @@ def _step_disagreement(plan: Plan) -> str | None:
     config = ModelConfig(vocab_size=21, layers=1, d_model=16, d_ff=16, heads=1, dropout=0.2)
     said: list[str] = []
     cpu, cuda = (
-        Gradients(model, Adam(model.parameters()), Workers(1), 0.1, 0, how, said.append)
+        Stepper(model, Adam(model.parameters()), Workers(1), 0.1, 0, how, said.append)
         for model, how in (
             (Transformer(config, np.random.default_rng(0)).astype(np.float64), Plan()),
             (Transformer(config, np.random.default_rng(0)).to("cuda"), plan),
@@ -165,7 +166,9 @@ def _step_disagreement(plan: Plan) -> str | None:
     cuda.loss_scale = [64, 0]  # the usual first one suits thousands of tokens, not eight
     for step in range(1, 4 if plan.graphs else 2):
         ids = np.random.default_rng(step).integers(4, 21, (2, 2, 3))
-        want_loss, got_loss = (float(side([Batch.of(*ids)], step)) for side in (cpu, cuda))
+        want_loss, got_loss = (
+            float(side.gradients([Batch.of(*ids)], step)) for side in (cpu, cuda)
+        )
         want, got = cpu.optimizer.grads, to_host(cuda.optimizer.grads)
         error = np.linalg.norm(got - want) / np.linalg.norm(want) + abs(got_loss / want_loss - 1)
         if not error <= (_STEP_TOLERANCE if plan.precision == "float32" else _HALF_STEP_TOLERANCE):

@@ -22,7 +22,7 @@ from minitransformer.hardware.threads import Workers, workers
 from minitransformer.models import Transformer
 from minitransformer.optim import Adam
 from minitransformer.tasks.translation.translator import Translator
-from minitransformer.training.gradients import Gradients
+from minitransformer.training.parallel import Stepper
 
 __all__ = ["main"]
 
@@ -71,12 +71,10 @@ def _is_too_slow(device: str) -> bool:
 
 def _training(model: Transformer, batch: Batch, plan: Plan, pool: Workers) -> Callable[[], int]:
     optimizer, steps = Adam(model.parameters()), count(1)
-    gradients = Gradients(model, optimizer, pool, _SMOOTHING, 0, plan, print)
+    stepper = Stepper(model, optimizer, pool, _SMOOTHING, 0, plan, print)
 
     def step() -> int:
-        gradients([batch], next(steps))
-        optimizer.clip(1.0)
-        optimizer.step(1e-4)
+        stepper([batch], next(steps), 1e-4, 1.0)
         return batch.tokens
 
     return step

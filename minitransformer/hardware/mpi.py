@@ -136,6 +136,10 @@ class Ranks:
         if heard := [number for report in reports or () for number in report]:
             signal.raise_signal(signal.SIGTERM if heard[0] == signal.SIGINT else heard[0])
 
+    def gather(self, value: Any) -> list[Any]:
+        """Every rank's value, in order, on rank 0. The others get an empty list."""
+        return self._world.gather(value, root=0) or []
+
     def broadcast(self, flat: Array) -> None:
         """Overwrite every rank's array with rank 0's."""
         if self._nccl:

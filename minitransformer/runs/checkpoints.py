@@ -10,38 +10,87 @@ import numpy as np
 
 from minitransformer import backend
 from minitransformer.errors import UserError
-from minitransformer.optim import Adam
+from minitransformer.interfaces import Model
+from minitransformer.optim import Adam, Optimizer
 from minitransformer.runs.folder import RunFolder, set_aside
 from minitransformer.runs.state import State
 from minitransformer.runs.tensor_files import Weights, read_notes
+from minitransformer.runs.user_state import pack_state, unpack_state
 
 __all__ = ["Checkpoints"]
 
 
 class Checkpoints:
     def __init__(
-        self, folder: RunFolder, model: Any, optimizer: Adam, say: Callable[[str], None]
+        self,
+        folder: RunFolder,
+        model: Model,
+        optimizer: Optimizer,
+        say: Callable[[str], None],
+        user_states: Callable[[], dict[str, dict[str, Any]]] = dict,
     ) -> None:
+        """`user_states` gives the `state` dict of the schedule and of each callback, by name."""
         self._folder, self._model, self._optimizer, self._say = folder, model, optimizer, say
+        self._user_states = user_states
+        self._parameters = model.named_parameters()  # now, since a callback may freeze some
+        self._prefix = "adam" if isinstance(optimizer, Adam) else "optimizer"
+        self._device = backend.device_of(optimizer.weights)
         self._saved_step = 0
 
     def _path(self, kind: str, step: int) -> Path:
         return self._folder.path / "checkpoints" / f"{kind}-{step:08d}.safetensors"
 
     def _moments(self) -> dict[str, backend.Array]:
-        """Views of Adam's m and v, named after their parameters."""
-        adam, names = self._optimizer, self._model.named_parameters()
-        views = {"m": adam.views(adam.m), "v": adam.views(adam.v)}
-        return {f"adam.{k}.{name}": views[k][p] for k in views for name, p in names.items()}
+        """Views of the optimiser's flat state, such as Adam's m and v, named after parameters."""
+        optimizer, names = self._optimizer, self._parameters.items()
+        views = {key: optimizer.views(flat) for key, flat in optimizer.flat_state().items()}
+        return {f"{self._prefix}.{k}.{name}": views[k][p] for k in views for name, p in names}
+
+    def _pack(self, tensors: Weights) -> dict[str, Any]:
+        """Add the state of the optimiser and the user's code to `tensors`, and return its notes."""
+        tensors |= {name: backend.to_host(x) for name, x in self._moments().items()}
+        optimizer, names = self._optimizer, self._parameters.items()
+        return {
+            "optimizer": {
+                name: pack_state(optimizer.states[p], f"optimizer/{name}", tensors, self._device)
+                for name, p in names
+                if optimizer.states[p]
+            },
+            "frozen": [name for name, p in names if not p.requires_grad],
+            "missed": {name: optimizer.missed[p] for name, p in names if optimizer.missed[p]},
+            "user": {
+                owner: pack_state(state, owner, tensors)
+                for owner, state in self._user_states().items()
+            },
+        }
+
+    def _unpack(self, tensors: Weights, notes: dict[str, Any]) -> None:
+        """The reverse of `_pack`. Format 1 has only Adam's moments."""
+        for name, view in self._moments().items():
+            view[...] = backend.to_device(tensors.pop(name), self._device)
+        for name, p in self._parameters.items():
+            note = notes.get("optimizer", {}).get(name, {})
+            state = unpack_state(note, f"optimizer/{name}", tensors, self._device)
+            self._optimizer.states[p] = state
+            self._optimizer.missed[p] = notes.get("missed", {}).get(name, 0)
+            p.requires_grad = name not in notes.get("frozen", ())
+        states = self._user_states()
+        for owner, note in notes.get("user", {}).items():
+            state = unpack_state(note, owner, tensors)
+            if owner in states:
+                states[owner].clear()
+                states[owner].update(state)
+            else:
+                lost = ", and its saved state is dropped" if state else ""
+                self._say(f"Warning: the run had {owner}, which was not given again{lost}.")
 
     def save(self, state: State, keep: int) -> None:
         """Write the new checkpoint first, and only then let go of old ones."""
         if state.step == self._saved_step:
             return
-        tensors = self._model.weights() | {
-            n: backend.to_host(x) for n, x in self._moments().items()
-        }
-        self._folder.write_tensors(self._path("step", state.step), tensors, state=asdict(state))
+        tensors = self._model.weights()
+        notes = {"state": asdict(state), **self._pack(tensors)}
+        self._folder.write_tensors(self._path("step", state.step), tensors, **notes)
         self._saved_step = state.step
 
         files, needed = self._folder.numbered("step"), set()
@@ -80,10 +129,9 @@ class Checkpoints:
         tensors, notes = self._folder.read_tensors(path)
         try:
             state = State(**notes["state"])
-            for name, view in self._moments().items():
-                view[...] = backend.to_device(tensors.pop(name), backend.device_of(view))
+            self._unpack(tensors, notes)
             self._model.load_weights(tensors)
-        except (KeyError, TypeError, ValueError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise UserError(f"{path} does not fit this model: {error}") from error
         self._optimizer.steps = state.step
         return state

@@ -1,13 +1,13 @@
 """metrics.jsonl: one JSON object a line, and at most one line for any step."""
 
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any
 
 from minitransformer.errors import UserError
 from minitransformer.files import atomic_write
-from minitransformer.runs.state import State
 
 __all__ = ["Metrics"]
 
@@ -33,11 +33,11 @@ class Metrics:
         """Forget the rows after a checkpoint's step: they are about to happen again."""
         self._rewrite([row for row in self.read() if row["step"] <= step] if step else [])
 
-    def add_training(self, state: State, **more: float) -> None:
-        loss, seconds = state.recent_loss / state.recent_tokens, round(state.seconds, 4)
-        self.add(state.step, loss=loss, target_tokens=state.target_tokens, seconds=seconds, **more)
+    def row(self, step: int) -> dict[str, Any]:
+        """What has been logged for the present step."""
+        return self._last if self._last.get("step") == step else {}
 
-    def add(self, step: int, **figures: float) -> None:
+    def add(self, step: int, /, **figures: float) -> None:
         if self._last.get("step") == step:
             self._rewrite([*self.read()[:-1], self._last | figures])
             return
@@ -68,4 +68,5 @@ def _is_figure(value: Any) -> bool:
 
 
 def _line(row: dict[str, Any]) -> bytes:
-    return json.dumps(row).encode() + b"\n"
+    numbers = {key: x if math.isfinite(x) else None for key, x in row.items()}  # JSON has no NaN
+    return json.dumps(numbers).encode() + b"\n"

@@ -1,4 +1,4 @@
-"""Where a run has got to. With the weights and Adam's moments, this is a whole checkpoint."""
+"""Where a run has got to. With the weights and the optimiser's state, this is a checkpoint."""
 
 from dataclasses import dataclass, field
 
@@ -17,6 +17,7 @@ class State:
     validation_seconds: float | None = None  # how long the last one took
     recent_loss: float = 0.0  # summed over the tokens since the last row of metrics
     recent_tokens: int = 0
+    recent_figures: dict[str, list[float]] = field(default_factory=dict)  # sums, and their weights
     best_step: int | None = None  # 0 for the starting weights of --init-from
     best_score: list[float] | None = None
     stale: int = 0  # validations since the best one

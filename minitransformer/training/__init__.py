@@ -1,3 +1,3 @@
-"""One training loop for any model with a `loss`, and the run folder that it keeps safe."""
+"""The training step, in `step.py`, and the loop around it, in `loop.py`."""
 
 __all__: list[str] = []

@@ -1,10 +1,9 @@
-"""How much of a run's steps, epochs or minutes is used, and the learning rate that follows."""
+"""How much of a run's steps, epochs or minutes is used."""
 
 import time
 from collections.abc import Callable
 
 from minitransformer.config import Config
-from minitransformer.optim import linear_rate, paper_rate
 from minitransformer.runs.state import State
 
 __all__ = ["Budget"]
@@ -37,13 +36,9 @@ class Budget:
         end = limit - min(closing, limit / 4)
         return (self.clock() - start) / (end - start) if end > start else 1.0
 
-    def rate(self, state: State) -> float:
-        """The learning rate of the next step."""
-        config, step = self._config, state.step + 1
-        if config.schedule == "paper":
-            return paper_rate(step, config.peak_rate, config.warmup)
-        spent = step / (self.steps + 1) if self.steps else max(self.spent(state), 1e-9)
-        return linear_rate(step, config.peak_rate, config.warmup, spent)
+    def spent_at_next_step(self, state: State) -> float:
+        """For the schedule. It is above 0 and under 1, so that no step has a rate of zero."""
+        return (state.step + 1) / (self.steps + 1) if self.steps else max(self.spent(state), 1e-9)
 
     def advice_on_diverging(self, step: int) -> str:
         """The settings that may be why a loss at this step is not finite."""
@@ -65,7 +60,7 @@ class Budget:
     def warn_if_short(self, state: State, say: Callable[[str], None]) -> None:
         """Say so if the whole run is, or at its present pace will be, no longer than warm-up."""
         config, total = self._config, self.steps or round(state.step / max(self.spent(state), 1e-9))
-        if config.warmup >= total:
+        if config.warmup >= total and config.schedule in ("linear", "paper"):
             effect = "never peaks" if config.schedule == "paper" else "peaks at a third of them"
             say(
                 f"Warning: --warmup {config.warmup:,} outlasts the run's {total:,} steps, so the "

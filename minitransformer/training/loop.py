@@ -1,30 +1,33 @@
-"""The training loop: batches, gradients, clip, update, log."""
+"""The training loop: take a step, and now and then log, validate, call back and save."""
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from minitransformer.backend.precision import FLOAT32, Plan
 from minitransformer.config import Config
-from minitransformer.data.batching import Batch, Steps
+from minitransformer.data.batching import Batch
 from minitransformer.errors import UserError
 from minitransformer.hardware.mpi import Ranks
 from minitransformer.hardware.threads import Workers
-from minitransformer.optim import Adam
+from minitransformer.interfaces import Model
 from minitransformer.progress import Progress
 from minitransformer.runs.checkpoints import Checkpoints
 from minitransformer.runs.folder import RunFolder, set_aside
 from minitransformer.runs.metrics import Metrics
 from minitransformer.runs.state import State
 from minitransformer.training.budget import Budget
-from minitransformer.training.gradients import Gradients
+from minitransformer.training.callbacks import call_back
+from minitransformer.training.figures import means
 from minitransformer.training.interrupts import Interrupted, deferred_signals
+from minitransformer.training.parallel import Stepper
 from minitransformer.training.plugins import Plugins
-from minitransformer.training.selection import Validation, choose_weights, step_label
+from minitransformer.training.selection import Choice, Validation, choose_weights, step_label
 from minitransformer.training.tally import Outcome, Tally
 
 __all__ = ["Trainer"]
@@ -32,11 +35,18 @@ __all__ = ["Trainer"]
 _LOG_EVERY = 10
 
 
+class Data(Protocol):
+    per_epoch: int  # steps
+
+    def after(self, steps_done: int) -> Iterator[list[Any]]:
+        """The batches of each step to come. They depend only on the step's number."""
+
+
 @dataclass
 class Trainer:
-    model: Any  # a Module with loss(batch, smoothing), which returns a sum over tokens
-    data: Steps
-    validate: Callable[[], Validation]
+    model: Model
+    data: Data
+    validate: Callable[[], Validation] | None  # without it, the run ends with its last weights
     config: Config
     budget: Budget
     folder: RunFolder
@@ -45,32 +55,38 @@ class Trainer:
     plan: Plan = FLOAT32
     ranks: Ranks | None = None
     plugins: Plugins = field(default_factory=Plugins)
+    divisible: bool = True  # whether the batches are `Batch`es, which can be sliced and padded
     state: State = field(default_factory=State)
 
     def __post_init__(self) -> None:
         config, say = self.config, self.progress.say
-        self.optimizer = Adam(self.model.parameters(), weight_decay=config.weight_decay)
-        self.gradients = Gradients(
+        self.optimizer = self.plugins.make_optimizer(self.model.parameters(), config)
+        self.schedule = self.plugins.make_schedule(config)
+        self.stepper = Stepper(
             self.model,
             self.optimizer,
             self.workers,
             config.label_smoothing,
             config.seed,
-            self.plan,
+            self.plan._replace(graphs=False) if self.plugins.callbacks else self.plan,
             say,
             self.ranks,
+            self.divisible,
         )
         self.tally = Tally(self.budget, self.progress)
-        self.checkpoints = Checkpoints(self.folder, self.model, self.optimizer, say)
+        self.checkpoints = Checkpoints(
+            self.folder, self.model, self.optimizer, say, self.plugins.states
+        )
         self.metrics = Metrics(self.folder.metrics_path)
         self.valid_every = config.valid_every or min(max(self.data.per_epoch, 200), 2000)
         self._latest: Validation | None = None  # of the present weights
         self._model_problem: str | None = None
+        self._unheard = False  # whether the callbacks have yet to hear of the present step
 
     def resume(self) -> bool:
         """Take up the newest sound checkpoint. Returns whether there is anything left to do."""
         self.state = self.checkpoints.load_newest()
-        self.gradients.loss_scale = self.state.loss_scale
+        self.stepper.loss_scale = self.state.loss_scale
         self.budget.carry_on(self.state)
         self._model_problem = self.checkpoints.model_problem() if self.state.step else None
         result = {} if self._model_problem else self.folder.read_result()
@@ -94,6 +110,7 @@ class Trainer:
             self.progress.say(f"Warning: {self._model_problem} Rebuilding it from the checkpoints.")
             set_aside(self.folder.model_path)
             self._offer_best()
+        self._announce_plugins()
         with deferred_signals() as signals, self.progress.bar():
             if self.config.init_from and not state.step:
                 self._validate_start()
@@ -101,9 +118,11 @@ class Trainer:
                 self._step(next(steps))
                 if state.step % _LOG_EVERY == 0:
                     self._log()
-                if state.step % self.valid_every == 0:
+                if self.validate and state.step % self.valid_every == 0:
                     self._validate()
-                elif state.step % self.config.save_every == 0:
+                elif state.step % _LOG_EVERY == 0:
+                    self._call_back()
+                if state.step % self.config.save_every == 0:
                     self._save()
                 if signals:
                     self._save()
@@ -115,13 +134,24 @@ class Trainer:
 
     def _step(self, batches: list[Batch]) -> None:
         state, started = self.state, time.perf_counter()
-        rate = self.budget.rate(state)
+        rate = self.schedule(state.step + 1, self.budget.spent_at_next_step(state))
         with np.errstate(all="ignore"):  # the tally looks for NaN, before anything is saved
-            loss = self.gradients(batches, state.step + 1)
-            norm = self.optimizer.clip(self.config.clip)
-            self.optimizer.step(rate)
-        self._latest, self._rate = None, rate
-        self.tally.add(state, Outcome(started, sum(b.tokens for b in batches), loss, norm))
+            loss, norm = self.stepper(batches, state.step + 1, rate, self.config.clip)
+        self._latest, self._rate, self._unheard = None, rate, True
+        tokens, figures = sum(b.tokens for b in batches), self.stepper.model.take_figures()
+        self.tally.add(state, Outcome(started, tokens, loss, norm, figures))
+
+    def _announce_plugins(self) -> None:
+        config, say = self.config, self.progress.say
+        if config.optimizer != "adam" or self.plugins.schedule:
+            say(
+                f"Optimiser: {config.optimizer}, with weight decay {config.weight_decay:g}. "
+                f"Schedule: {config.schedule}."
+            )
+        if self.plugins.callbacks and self.plan.graphs:
+            say(
+                "Going on without CUDA graphs, which is slower: a callback may change the model."
+            )
 
     def _out_of_patience(self) -> bool:
         return self.state.stale >= (self.config.patience or math.inf)
@@ -131,14 +161,45 @@ class Trainer:
 
     def _log(self) -> None:
         self.tally.settle(self.state)
-        self.metrics.add_training(self.state, lr=self._rate)
-        self.state.recent_loss, self.state.recent_tokens = 0.0, 0
+        self.metrics.add(self.state.step, **self._recent(), lr=self._rate)
+        self.progress.figures |= means(self.state.recent_figures)
+        self.state.recent_loss, self.state.recent_tokens, self.state.recent_figures = 0.0, 0, {}
         if self.state.step == _LOG_EVERY and not self.budget.steps:  # now the pace is known
             self.budget.warn_if_short(self.state, self.progress.say)
 
+    def _recent(self) -> dict[str, float]:
+        """The figures of the steps since the last row of training metrics, if there are any."""
+        state = self.state
+        if not state.recent_tokens:
+            return {}
+        counts = {"target_tokens": state.target_tokens, "seconds": round(state.seconds, 4)}
+        return (
+            {"loss": state.recent_loss / state.recent_tokens} | counts | means(state.recent_figures)
+        )
+
+    def _call_back(self) -> None:
+        """Once for each row of metrics, and before that step's checkpoint."""
+        if not (self.plugins.callbacks and self._unheard):
+            return
+        self._unheard, step = False, self.state.step
+        row = {"step": step, **self._recent(), "lr": self._rate} | self.metrics.row(step)
+        validated = self.optimizer.weights.copy() if self._latest else None
+        try:
+            added = call_back(self.plugins, self.model, self.optimizer, row, bool(self.ranks))
+        except Exception:
+            with suppress(UserError):  # the callback's own error is the news
+                self._save()
+                self.progress.say(f"A callback failed. Step {step:,} is saved, to resume from.")
+            raise
+        if validated is not None and (validated != self.optimizer.weights).any():
+            self._latest = None
+        if added:
+            self.metrics.add(step, **added)
+            self.progress.figures |= added
+
     def _save(self) -> None:
         self.tally.settle(self.state)
-        self.state.loss_scale = self.gradients.loss_scale or self.state.loss_scale
+        self.state.loss_scale = self.stepper.loss_scale or self.state.loss_scale
         self.state.clock = self.budget.clock()
         self.metrics.sync()
         self.checkpoints.save(self.state, self.config.keep)
@@ -157,6 +218,7 @@ class Trainer:
 
     def _judge(self) -> Validation:
         """Validate the present weights, once."""
+        assert self.validate
         if self._latest is None:
             self.tally.settle(self.state)
             state, start = self.state, time.perf_counter()
@@ -165,7 +227,7 @@ class Trainer:
             self.metrics.add(state.step, **result.figures, clock=round(self.budget.clock(), 2))
             epoch = state.step / self.data.per_epoch
             when = f"Step {state.step:,} (epoch {epoch:.1f})" if state.step else "Starting weights"
-            self.progress.say(f"{when}: {result.summary}")
+            self.progress.say(f"{when}: {result.summary}{self.progress.listed_figures(', ')}")
             for line in result.details:
                 self.progress.say(line)
         return self._latest
@@ -187,21 +249,24 @@ class Trainer:
         state.stale = 0 if improved else state.stale + 1
         state.snapshots = [*state.snapshots, state.step][-self.config.average :]
         self.checkpoints.save_snapshot(state.step)
+        weights = self.model.weights() if improved else None  # before a callback can change them
+        self._call_back()
         self._save()
-        if improved:
-            self.folder.offer_model(self.model.weights(), score)
+        if weights:
+            self.folder.offer_model(weights, score)
 
     def _finish(self) -> None:
         state, say = self.state, self.progress.say
         if self._out_of_patience():
             say(f"Stopping early: {state.stale} validations in a row without a gain.")
         if state.recent_tokens:
-            self.metrics.add_training(state)
-        score, average = self._judge().score, self.config.average
-        best = choose_weights(
-            self.model, score, state, self.checkpoints, average, self.validate, say
-        )
-        replaced = self.folder.offer_model(best.weights, best.score, self._figures())
+            self.metrics.add(state.step, **self._recent())
+            self.progress.figures |= means(state.recent_figures)
+        if self.validate:
+            self._judge()
+        self._call_back()
+        best = self._choose()
+        replaced = self.folder.offer_model(best.weights, best.score or None, self._figures())
         label = best.label if replaced else "an earlier ending, which validated better"
         if not replaced and self.folder.model_score() == state.best_score:
             label = step_label(state.best_step)  # whose snapshot is lost
@@ -209,3 +274,12 @@ class Trainer:
         ending = {"budget": self.budget.label, "stopped_early": self._out_of_patience()}
         self.folder.write_result({"step": state.step, "weights": label, **ending})
         say(f"{self.folder.model_path} holds the weights of {label}.")
+
+    def _choose(self) -> Choice:
+        state, say = self.state, self.progress.say
+        if not self.validate:
+            return Choice([], step_label(state.step), self.model.weights())
+        score, average = self._judge().score, self.config.average
+        return choose_weights(
+            self.model, score, state, self.checkpoints, average, self.validate, say
+        )

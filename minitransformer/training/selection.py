@@ -1,8 +1,9 @@
 """Which weights a run ends with."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from minitransformer.interfaces import Model
 from minitransformer.runs.checkpoints import Checkpoints
 from minitransformer.runs.state import State
 from minitransformer.runs.tensor_files import Weights
@@ -30,7 +31,7 @@ def step_label(step: int | None) -> str:
 
 
 def choose_weights(
-    model: Any,
+    model: Model,
     score: list[float],
     state: State,
     checkpoints: Checkpoints,

@@ -13,6 +13,7 @@ from minitransformer.errors import Diverged
 from minitransformer.progress import Progress
 from minitransformer.runs.state import State
 from minitransformer.training.budget import Budget
+from minitransformer.training.figures import Figure, add_up
 
 __all__ = ["Outcome", "Tally"]
 
@@ -24,6 +25,7 @@ class Outcome(NamedTuple):
     tokens: int
     loss: Any  # a float, or an array on the card
     norm: Any
+    figures: list[Figure]
 
 
 class Tally:
@@ -46,6 +48,8 @@ class Tally:
         outcomes, self._unread = self._unread, []
         figures = [(o.tokens, float(o.loss), float(o.norm)) for o in outcomes]
         self._pace = (time.perf_counter() - outcomes[0].started) / len(outcomes)
+        for outcome in outcomes:
+            add_up(outcome.figures, state.recent_figures)
         for step, (tokens, loss, norm) in enumerate(figures, state.step + 1 - len(figures)):
             if not math.isfinite(loss + norm):
                 raise Diverged(

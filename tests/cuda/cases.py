@@ -22,7 +22,8 @@ from minitransformer.ops.loss import CrossEntropy
 from minitransformer.ops.norm import LayerNorm
 from minitransformer.ops.rms_norm import RMSNorm
 from minitransformer.ops.rotary import Rotate
-from minitransformer.optim import adam_update, clip_gradient
+from minitransformer.optim.adam import adam_update
+from minitransformer.optim.flat import clip_gradient
 
 _rng = np.random.default_rng(7)
 NOISE = Noise(0.4, 2**32 - 3, np.array([2**32 - 1, 2**32 - 2], np.uint32))  # every sum wraps

@@ -8,7 +8,7 @@ import pytest
 from minitransformer_kernels.cuda import graphs
 
 from minitransformer.backend.precision import Plan
-from minitransformer.training.card_gradients import CardGradients, bucket
+from minitransformer.training.parallel.card import CardGradients, bucket
 from tests.cuda.cards import needs_mock, require
 from tests.cuda.toys import Bigram, assert_same, batch, train, transformer
 
@@ -17,7 +17,7 @@ FOUR_STEPS = [[batch(seed)] for seed in range(4)]
 
 
 def _memory_of(run):
-    return sum(block.size for block in run.gradients.card.graphs._reserve._blocks)
+    return sum(block.size for block in run.stepper.card.graphs._reserve._blocks)
 
 
 def test_buckets_are_few_and_waste_little():
@@ -38,7 +38,7 @@ def test_a_transformer_replays_as_it_runs_uncaptured_and_unpadded(card, launched
     ]
     shape = {"max_length": 19, "positions": positions, "heads": 1}
     replayed = train(transformer(**shape), "cuda", steps, GRAPHS)
-    assert set(replayed.gradients.card.graphs.captured) == {(18, 3, 2), (1, 18, 19)}
+    assert set(replayed.stepper.card.graphs.captured) == {(18, 3, 2), (1, 18, 19)}
     assert launched.count("cross_entropy_f32") == 4  # of 7 batches: a plain run and a capture each
     assert replayed.said == []
     assert_same(replayed, train(transformer(**shape), "cuda", steps))
@@ -53,7 +53,7 @@ def test_replay_in_16_bits_with_tensor_cores(card, precision):
         train(transformer(d_model=32, heads=1), "cuda", FOUR_STEPS, Plan(precision, (32,), on))
         for on in (True, False)
     )
-    assert (len(replayed.gradients.card.graphs.captured), replayed.said) == (1, [])
+    assert (len(replayed.stepper.card.graphs.captured), replayed.said) == (1, [])
     assert_same(replayed, uncaptured, rtol=1e-2, atol=1e-3)  # a card's atomic additions reorder
 
 
@@ -67,7 +67,7 @@ def test_steps_never_wait_for_the_card(card, monkeypatch):
     gc.collect()  # or another test's graphs might be freed meanwhile, and freeing waits
     run = train(Bigram(), "cuda", FOUR_STEPS, Plan("fp16", graphs=True))
     assert waits == [waits[0]] * 4
-    assert mockcard.COUNT["wait"] > waits[0] and len(run.gradients.card.graphs.captured) == 1
+    assert mockcard.COUNT["wait"] > waits[0] and len(run.stepper.card.graphs.captured) == 1
 
 
 @pytest.mark.gpu
@@ -75,7 +75,7 @@ def test_graphs_are_bounded_in_number_and_share_their_memory(card, monkeypatch):
     monkeypatch.setattr(graphs, "_MOST_GRAPHS", 2)
     steps = [[batch(seed, 1, source, 1) for source in (1, 2, 3)] for seed in range(3)]
     three, one = (train(Bigram(), "cuda", s, GRAPHS) for s in (steps, [s[:1] for s in steps[:2]]))
-    assert (len(three.gradients.card.graphs.captured), three.said) == (2, [])
+    assert (len(three.stepper.card.graphs.captured), three.said) == (2, [])
     assert_same(three, train(Bigram(), "cpu", steps))
     taken = [_memory_of(run) for run in (three, one)]
     assert taken[0] == taken[1] > 0
@@ -90,7 +90,7 @@ def test_graphs_that_would_take_too_much_memory_are_dropped(card, launched, monk
     steps = [[small] * 3, [large, large, small]]
     run = train(Bigram(), "cuda", steps, GRAPHS)
     assert launched.count("scatter_f32") == 5  # of 6: `small` was replayed until `large` was tried
-    assert run.gradients.card.graphs.captured == {}
+    assert run.stepper.card.graphs.captured == {}
     assert len(run.said) == 1 and "without CUDA graphs" in run.said[0] and "memory" in run.said[0]
     assert_same(run, train(Bigram(), "cpu", steps))
 
@@ -122,6 +122,6 @@ def test_a_users_layer_is_captured_or_falls_back_with_a_message(card, name):
     assert steps[1][0].tokens != steps[2][0].tokens
     run = train(Bigram(layer), "cuda", steps, GRAPHS)
     assert_same(run, train(Bigram(layer), "cpu", steps))
-    assert len(run.gradients.card.graphs.captured) == (reason is None)
+    assert len(run.stepper.card.graphs.captured) == (reason is None)
     assert len(run.said) == (reason is not None)
     assert reason is None or reason in run.said[0]

@@ -46,7 +46,7 @@ def test_steps_in_bf16_are_replayed_as_graphs(card, name):
     steps = [[batches[i % 2]] for i in range(3)]
     run = toys.train(_model(kind, changes), "cuda", steps, Plan("bf16", graphs=True))
     want = toys.train(_model(kind, changes), "cpu", steps)
-    assert run.said == [] and run.gradients.card.graphs.working
+    assert run.said == [] and run.stepper.card.graphs.working
     np.testing.assert_allclose(run.losses, want.losses, rtol=0.02)
     assert np.linalg.norm(run.grads - want.grads) < 0.15 * np.linalg.norm(want.grads)
 

@@ -6,7 +6,7 @@ import pytest
 import minitransformer as mt
 from minitransformer.backend.precision import Plan
 from minitransformer.runs.tensor_files import read_tensors
-from minitransformer.training.card_gradients import CardGradients
+from minitransformer.training.parallel.card import CardGradients
 from tests.cuda import toys
 from tests.cuda.cards import require
 from tests.cuda.toys import Bigram, assert_same, batch, train, transformer
@@ -72,7 +72,7 @@ def test_a_wrong_gradient_is_still_blamed_on_the_users_op(card):
 
 def test_an_overflow_costs_one_gradient_and_halves_the_scale(card):
     run = train(Bigram(), "cuda", [[batch(0)]] * 2, Plan("fp16"), loss_scale=(2**24, 7))
-    assert run.gradients.loss_scale == [2**22, 0]
+    assert run.stepper.loss_scale == [2**22, 0]
     assert np.isfinite(run.losses).all() and not run.grads.any()
     np.testing.assert_array_equal(run.weights, train(Bigram(), "cpu", []).weights)
 

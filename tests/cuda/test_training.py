@@ -28,7 +28,7 @@ def test_training_steps(card, kernels, changes, launched):
     steps = [[mt.Batch.of([[4, 5, 6], [7]], [[8], [9, 10]])], [mt.Batch.of([[5]], [[6]])] * 2]
     run = toys.train(toys.transformer(**changes), "cuda", steps, kernels=kernels)
     toys.assert_same(run, toys.train(toys.transformer(**changes), "cpu", steps))
-    assert device_of(run.gradients.optimizer.weights) == "cuda"
+    assert device_of(run.stepper.optimizer.weights) == "cuda"
     assert set(launched) == (_IN_A_STEP if kernels == "fused" else set())
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import minitransformer as mt
 from minitransformer.optim import Adam
-from minitransformer.training.card_gradients import CardGradients
+from minitransformer.training.parallel.card import CardGradients
 from tests.cuda import toys
 
 pytestmark = pytest.mark.gpu

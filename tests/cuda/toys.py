@@ -10,8 +10,8 @@ from minitransformer.backend.precision import FLOAT32
 from minitransformer.data.tokenizer import PAD
 from minitransformer.hardware.threads import Workers
 from minitransformer.tasks.common.validation import Validator
-from minitransformer.training.gradients import Gradients
 from minitransformer.training.loop import Validation
+from minitransformer.training.parallel import Stepper
 
 SHAPE = {"layers": 1, "d_model": 8, "d_ff": 8, "heads": 2, "max_length": 12}
 ENGLISH = ["a dog", "a cat sits", "dogs sit", "a cat", "cats and dogs", "a dog sits"]
@@ -47,11 +47,11 @@ def train(model, device, steps, plan=FLOAT32, kernels=None, loss_scale=(64, 0)):
     """Take the steps, each at its own rate, and return their losses, norms and gradients."""
     optimizer = mt.optim.Adam(model.to(device).parameters(), eps=1e-3)  # or it magnifies rounding
     run = SimpleNamespace(losses=[], norms=[], grads=[], said=[])
-    run.gradients = Gradients(model, optimizer, Workers(1), 0.1, 3, plan, run.said.append)
-    run.gradients.loss_scale = loss_scale
+    run.stepper = Stepper(model, optimizer, Workers(1), 0.1, 3, plan, run.said.append)
+    run.stepper.loss_scale = loss_scale
     with mt.use_kernels(kernels or ("plain" if device == "cpu" else "fused")):
         for step, batches in enumerate(steps, 1):
-            run.losses.append(run.gradients(batches, step))
+            run.losses.append(run.stepper.gradients(batches, step))
             run.norms.append(optimizer.clip(0.5))
             run.grads.append(optimizer.grads.copy())
             optimizer.step(0.01 * (1 + step % 3))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from minitransformer.training.gradients import Gradients
+from minitransformer.training.parallel import Stepper
 from minitransformer.training.selection import Validation
 
 
@@ -11,14 +11,14 @@ def at_step(monkeypatch):
     """Do something once, as a given step begins."""
 
     def arrange(when, action):
-        original, pending = Gradients.__call__, [action]
+        original, pending = Stepper.__call__, [action]
 
-        def call(self, batches, step):
+        def call(self, batches, step, *settings):
             if step == when and pending:
                 pending.pop()(self)
-            return original(self, batches, step)
+            return original(self, batches, step, *settings)
 
-        monkeypatch.setattr(Gradients, "__call__", call)
+        monkeypatch.setattr(Stepper, "__call__", call)
 
     return arrange
 

@@ -5,7 +5,7 @@ import pytest
 
 import minitransformer as mt
 from minitransformer.hardware.threads import workers
-from minitransformer.training.gradients import Gradients
+from minitransformer.training.parallel import Stepper
 
 RNG = np.random.default_rng(0)
 SOURCES, TARGETS = ([RNG.integers(4, 20, RNG.integers(1, 20)) for _ in range(48)] for _ in "st")
@@ -17,9 +17,9 @@ def gradient(cuts=(0, 48), threads=1, kernels="plain", dtype=np.float64):
     optimizer = mt.optim.Adam(model.parameters())
     batches = [mt.Batch.of(SOURCES[a:b], TARGETS[a:b]) for a, b in pairwise(cuts)]
     with mt.use_kernels(kernels), workers(threads) as pool:
-        gradients = Gradients(model, optimizer, pool, smoothing=0.1, seed=3)
-        gradients(batches, step=1)  # must leave nothing behind
-        loss = gradients(batches, step=2)
+        stepper = Stepper(model, optimizer, pool, smoothing=0.1, seed=3)
+        stepper.gradients(batches, step=1)  # must leave nothing behind
+        loss = stepper.gradients(batches, step=2)
     return np.append(optimizer.grads, loss)
 
 

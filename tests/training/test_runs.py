@@ -11,7 +11,7 @@ import pytest
 
 import minitransformer as mt
 from minitransformer.runs.folder import RunFolder
-from minitransformer.training.gradients import Gradients
+from minitransformer.training.parallel import Stepper
 from tests.corpus import PAIRS, contents, metrics, model_bytes, write_aligned
 
 LONGER = {"max_steps": 40, "valid_every": 15, "save_every": 4}
@@ -191,7 +191,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(train, at_step, monkeypatch, tmp_
 @pytest.mark.parametrize("part", ["weights", "v"])
 def test_a_nan_never_reaches_a_checkpoint(train, at_step, part, tmp_path):
     straight = train("straight", **LONGER)
-    at_step(12, lambda gradients: getattr(gradients.optimizer, part).fill(np.nan))
+    at_step(12, lambda stepper: getattr(stepper.optimizer, part).fill(np.nan))
     with pytest.raises(mt.UserError, match="diverged"):
         train(**LONGER)
     assert names(tmp_path / "run") == ["step-00000004", "step-00000008"]
@@ -246,14 +246,14 @@ def test_the_average_wins_when_it_scores_best_and_few_files_are_kept(train, scor
 
 def test_minutes_follow_the_clock_across_a_restart(train, at_step, monkeypatch, tmp_path, capsys):
     """On a made-up clock where each step takes a second, a minute holds about 60 steps."""
-    now, original = [0.0], Gradients.__call__
+    now, original = [0.0], Stepper.__call__
 
-    def slow(self, batches, step):
+    def slow(self, *arguments):
         now[0] += 1
-        return original(self, batches, step)
+        return original(self, *arguments)
 
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    monkeypatch.setattr(Gradients, "__call__", slow)
+    monkeypatch.setattr(Stepper, "__call__", slow)
     at_step(25, lambda _: signal.raise_signal(signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
         train(max_steps=None, minutes=1)

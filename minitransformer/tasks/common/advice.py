@@ -30,10 +30,13 @@ def on_idle_settings(trainer: Trainer, named: dict[str, Any], device: str, say: 
     patient = (config.patience or 0) + (not config.init_from)
     preset = Config.preset(named.get("preset", "tiny"))
     reshaped = any(getattr(config, n) != getattr(preset, n) for n in ("layers", "d_model"))
+    takes = trainer.plugins.schedule_takes(config)
     rules = {  # a setting, whether it is idle, and why
         "rope_base": (config.positions != "rope", "without --positions rope"),
         "preset": (config.init_from and reshaped, "on the model's shape, which --init-from sets"),
         "init_from": (not config.init_from, "when it is empty, so training starts from scratch"),
+        "lr": ("peak" not in takes, "on a schedule that has no argument called peak"),
+        "warmup": ("warmup" not in takes, "on a schedule that has no argument called warmup"),
         "columns": (no_table, tables),
         "header": (no_table, tables),
         "delimiter": (no_table, tables),

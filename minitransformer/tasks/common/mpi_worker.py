@@ -9,11 +9,12 @@ from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.hardware.devices import pick_device, pick_plan
 from minitransformer.hardware.mpi import Ranks
 from minitransformer.hardware.threads import workers
-from minitransformer.optim import Adam
+from minitransformer.interfaces import Model
+from minitransformer.optim import Optimizer
 from minitransformer.runs.tensor_files import Weights
 from minitransformer.tasks.common.building import Maker, build, card_memory
-from minitransformer.training.gradients import Gradients
 from minitransformer.training.interrupts import deferred_signals
+from minitransformer.training.parallel import Stepper
 
 __all__ = ["follow"]
 
@@ -43,15 +44,15 @@ def _plan(config: Config, device: str, kernels: str) -> Plan:
 
 
 def _serve(
-    ranks: Ranks, model: Any, config: Config, device: str, kernels: str, plan: Plan
+    ranks: Ranks, model: Model, config: Config, device: str, kernels: str, plan: Plan
 ) -> Weights:
     smoothing = config.label_smoothing
     ranks.link(device)
     with backend.use_kernels(kernels), workers(config.threads or ranks.cores, device) as pool:
-        flat = Adam(model.parameters())  # only for its flat arrays: rank 0 takes the steps
-        gradients = Gradients(model, flat, pool, smoothing, config.seed, plan, ranks=ranks)
+        flat = Optimizer(model.parameters())  # only for its flat arrays: rank 0 takes the steps
+        stepper = Stepper(model, flat, pool, smoothing, config.seed, plan, ranks=ranks)
         while True:
             kind, message = ranks.listen()
             if kind == "end":
                 return message[-1]
-            gradients.with_ranks(*message)
+            stepper.gradients(*message)

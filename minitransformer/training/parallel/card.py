@@ -1,4 +1,4 @@
-"""`Gradients` on a GPU, where the host only queues work: nothing here waits for a result.
+"""A step's gradient on a GPU, where the host only queues work: nothing here waits for a result.
 
 All that changes from one micro-batch to the next travels in a single array. So one CUDA graph
 serves every batch of a shape, and batches are padded to few shapes.
@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 from minitransformer_kernels.cuda.graphs import Graphs
@@ -23,8 +22,9 @@ from minitransformer.backend import Array
 from minitransformer.backend.precision import Plan, mixed_precision
 from minitransformer.data.batching import Batch
 from minitransformer.data.tokenizer import PAD
+from minitransformer.interfaces import Optimizer
 from minitransformer.ops.deferred import fusing
-from minitransformer.optim import Adam
+from minitransformer.training.figures import Watched
 
 __all__ = ["CardGradients", "bucket"]
 
@@ -40,8 +40,8 @@ def bucket(size: int) -> int:
 class CardGradients:
     def __init__(
         self,
-        model: Any,
-        optimizer: Adam,
+        model: Watched,
+        optimizer: Optimizer,
         smoothing: float,
         seed: int,
         plan: Plan,
@@ -61,6 +61,7 @@ class CardGradients:
         scale = np.array([FIRST_SCALE, 0], np.float32)  # and the steps since it changed
         self.scale = xp.asarray(scale) if plan.precision == "fp16" else None
         self.graphs = Graphs(say) if plan.graphs else None
+        self._replays, self._say = plan.graphs, say
 
     def __call__(self, batches: Sequence[Batch], step: int, chosen: range) -> Array:
         self.optimizer.grads.fill(0)
@@ -71,8 +72,13 @@ class CardGradients:
         for batch, sentences in ((batches[i], before[i]) for i in chosen):
             shape, draw = self._shape_for(batch), draw_for(step, self.seed, sentences)
             work, inputs = partial(self._add_gradients, shape), _pack(batch, shape, draw, tokens)
-            if self.graphs:
-                self.graphs.run(shape, work, inputs)
+            if self.graphs and self._replays:
+                self.graphs.run(shape, work, inputs)  # a shape's first call always runs in Python
+                if self.model.figures:
+                    self._replays = False
+                    self._say(
+                        "Going on without CUDA graphs, which is slower: they would skip log_figure."
+                    )
             else:
                 work(self._xp.asarray(inputs))
         if self.scale is not None:
@@ -81,7 +87,7 @@ class CardGradients:
 
     def _shape_for(self, batch: Batch) -> _Shape:
         (B, S), T = batch.source.shape, batch.target.shape[1]
-        if self.graphs and self.graphs.working:
+        if self.graphs and self.graphs.working and self._replays:
             S, T = (max(min(bucket(n), self._longest), n) for n in (S, T))  # learned positions end
             B = bucket(B)
         return B, S, T

@@ -1,0 +1,118 @@
+"""`Optimizer`, the base class: it does everything but the update rule."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from typing import Any, TypeVar
+
+from minitransformer import backend
+from minitransformer.autograd import Tensor
+from minitransformer.autograd.in_place import updates
+from minitransformer.backend import Array
+from minitransformer.optim.flat import FlatParameters
+
+__all__ = ["Optimizer", "elementwise"]
+
+_Update = TypeVar("_Update", bound=Callable[..., None])
+_Part = tuple[Array, Array, dict[str, Any], int]  # weight, grad, state, and the steps it missed
+_ELEMENTWISE: dict[Callable[..., None], tuple[str, ...]] = {}
+
+
+def elementwise(*keys: str) -> Callable[[_Update], _Update]:
+    """Mark an `update` that treats each entry alone, so that one call can serve every parameter.
+
+    `keys` name its state, which is then kept in flat arrays, as attributes of the optimiser.
+    An override does not inherit the mark, so it is called for one parameter at a time.
+    """
+
+    def mark(update: _Update) -> _Update:
+        _ELEMENTWISE[update] = keys
+        return update
+
+    return mark
+
+
+class Optimizer(FlatParameters):
+    """Subclass this and write `update`. Make an optimiser after moving the model to its device.
+
+    A parameter stays as it is for as long as its `requires_grad` is False.
+
+    `weight_decay` is not in the paper. Before each update it shrinks the weight by
+    rate * weight_decay, apart from the gradient (as in AdamW: Loshchilov and Hutter, 2019).
+    """
+
+    def __init__(self, parameters: Iterable[Tensor], weight_decay: float = 0.0) -> None:
+        if not weight_decay >= 0:
+            raise ValueError(f"weight_decay must be 0 or more, not {weight_decay}.")
+        super().__init__(parameters)
+        self.weight_decay, self.steps = weight_decay, 0
+        self.t = 0  # during `update`: this parameter's updates so far, the present one included
+        self.missed = dict.fromkeys(self.parameters, 0)  # the steps that each has spent frozen
+        self.states: dict[Tensor, dict[str, Any]] = {p: {} for p in self.parameters}
+        self._flat_keys = self._elementwise_keys()
+        for key in self._flat_keys:
+            setattr(self, key, backend.array_module(self.weights).zeros_like(self.weights))
+
+    def update(self, weight: Array, grad: Array, state: dict[str, Any], rate: float) -> None:
+        """Change one parameter's array, `weight`, in place. `grad` has the same shape.
+
+        `state` is this parameter's own dict. It is empty at first, and is saved in checkpoints.
+        """
+        raise NotImplementedError(
+            f"{type(self).__name__} needs a method update(self, weight, grad, state, rate)."
+        )
+
+    def step(self, rate: float) -> None:
+        """Update the weights from their gradients, at this learning rate."""
+        self._link()
+        name, trained = type(self).__name__, [p for p in self.parameters if _trains(p)]
+        flat = self.flat_state()
+        shapes = [array.shape for array in (self.weights, self.grads, *flat.values())]
+        if len(set(shapes)) > 1:
+            raise ValueError(f"{name}'s weights, grads, {' and '.join(flat)} differ: {shapes}.")
+        self.steps += 1
+        for weight, grad, state, missed in self._stretches(flat) if flat else self._each(trained):
+            self.t = self.steps - missed
+            if self.weight_decay:
+                weight *= 1 - rate * self.weight_decay
+            result = self.update(weight, grad, state, rate)  # type: ignore[func-returns-value]
+            if result is not None and result is not weight:
+                raise TypeError(f"{name}.update must change `weight` in place, and return nothing.")
+        moved = [self.weights]
+        if len(trained) < len(self.parameters):
+            moved = [p.data for p in trained]
+            for p in self.missed.keys() - set(trained):
+                self.missed[p] += 1
+        for array in moved:
+            updates.note(array, f"{name}.step")
+
+    def flat_state(self) -> dict[str, Array]:
+        """An elementwise update's state, laid out like `weights`. Any other's is in `states`."""
+        if self._flat_keys and not self._elementwise_keys():  # `update` has since been replaced
+            for key in self._flat_keys:
+                for p, view in self.views(vars(self).pop(key)).items():
+                    self.states[p][key] = view
+            self._flat_keys = ()
+        return {key: getattr(self, key) for key in self._flat_keys}
+
+    def _elementwise_keys(self) -> tuple[str, ...]:
+        return _ELEMENTWISE.get(getattr(self.update, "__func__", self.update), ())
+
+    def _each(self, trained: list[Tensor]) -> Iterator[_Part]:
+        return ((p.data, p.grad, self.states[p], self.missed[p]) for p in trained)
+
+    def _stretches(self, flat: dict[str, Array]) -> Iterator[_Part]:
+        """Parts of the flat arrays with the same history: just one, if nothing was ever frozen."""
+        start = 0
+        for (trains, missed), group in groupby(
+            self.parameters, lambda p: (_trains(p), self.missed[p])
+        ):
+            part = slice(start, start + sum(p.data.size for p in group))
+            if trains:
+                state = {key: array[part] for key, array in flat.items()}
+                yield self.weights[part], self.grads[part], state, missed
+            start = part.stop
+
+
+def _trains(p: Tensor) -> bool:
+    """A tensor that never had `requires_grad` is not frozen: its `grad` may be set by hand."""
+    return p.requires_grad or not p.is_parameter
