@@ -17,7 +17,15 @@ if TYPE_CHECKING:
     from minitransformer.config import ModelConfig
     from minitransformer.nn import KVCache
 
-__all__ = ["LanguageModel", "MaskedModel", "Model", "Optimizer", "Tokenizer", "TranslationModel"]
+__all__ = [
+    "LanguageModel",
+    "MaskedModel",
+    "Model",
+    "Optimizer",
+    "TextModel",
+    "Tokenizer",
+    "TranslationModel",
+]
 
 
 class Model(Protocol):
@@ -34,10 +42,17 @@ class Model(Protocol):
     def to(self, device: str) -> Self: ...
 
 
-class TranslationModel(Model, Protocol):
-    """What translating and parsing need as well. `Transformer` is one."""
+class TextModel(Model, Protocol):
+    """What the three kinds below have in common."""
 
     config: ModelConfig
+
+    def logits(self, states: Tensor) -> Tensor:
+        """States (..., D) to logits (..., V). It must treat each position by itself."""
+
+
+class TranslationModel(TextModel, Protocol):
+    """What translating and parsing need. `Transformer` is one."""
 
     def encode(self, source: Array, lengths: Array) -> Tensor:
         """Token ids (B, S) and their lengths (B,) to a memory, with a row for each sentence."""
@@ -47,32 +62,19 @@ class TranslationModel(Model, Protocol):
     ) -> Tensor:
         """Target ids (B, T) to states (B, T, D). It may ignore `cache`, and is then slower."""
 
-    def logits(self, states: Tensor) -> Tensor:
-        """States (B, T, D) to the next tokens' logits (B, T, V)."""
 
-
-class LanguageModel(Model, Protocol):
-    """What generating text needs as well. `GPT` is one."""
-
-    config: ModelConfig
+class LanguageModel(TextModel, Protocol):
+    """What generating text needs. `GPT` is one."""
 
     def decode(self, ids: Array, cache: KVCache | None = None) -> Tensor:
         """Token ids (B, T) to states (B, T, D). It may ignore `cache`, and is then slower."""
 
-    def logits(self, states: Tensor) -> Tensor:
-        """States (B, T, D) to the next tokens' logits (B, T, V)."""
 
-
-class MaskedModel(Model, Protocol):
-    """What filling in blanks needs as well. `BERT` is one."""
-
-    config: ModelConfig
+class MaskedModel(TextModel, Protocol):
+    """What filling in blanks needs. `BERT` is one."""
 
     def encode(self, ids: Array, lengths: Array | None = None) -> Tensor:
         """Token ids (B, S) to states (B, S, D)."""
-
-    def logits(self, states: Tensor) -> Tensor:
-        """States (..., D) to logits (..., V)."""
 
 
 class Tokenizer(Protocol):

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +19,7 @@ from minitransformer.runs.tensor_files import Weights, read_notes, read_tensors,
 
 __all__ = ["FORMAT", "RunFolder", "set_aside"]
 
-FORMAT = 2  # format 1 has fewer settings and no probe, and is read just the same
+FORMAT = 2  # format 1 has fewer settings and no probe, and is read in the same way
 _LOCK = ".lock"
 _SCRATCH = _LOCK, "tokens.bin", "tokens.json"  # written before the run has begun
 _LEFTOVER = re.compile(
@@ -31,6 +31,7 @@ _TRAINERS = {  # by task: the command, its function in Python, and the model tha
     "generation": ("train-lm", "train_lm", "GPT"),
     "filling": ("train-lm", "train_lm", "BERT"),
 }
+_OUR_CODE = {"optimizer": ("adam", "sgd"), "schedule": ("linear", "paper")}
 _NEW_CONFIG = (
     "Undo any edit, or restore it from a copy. Failing that, start the same training with another "
     "--out, stop it once it runs, and copy its config.json here."
@@ -45,6 +46,8 @@ class RunFolder:
         self.tokenizer_path = self.path / "tokenizer.model"
         self.metrics_path = self.path / "metrics.jsonl"
         self._result_path = self.path / "result.json"
+        # Training sets this. It gives what the model computes with some weights, to save with them.
+        self.probe: Callable[[Weights], dict[str, Any] | None] | None = None
 
     @contextmanager
     def locked(self, resume: bool) -> Iterator[None]:
@@ -171,7 +174,13 @@ class RunFolder:
 
     def write_tensors(self, path: Path, tensors: Weights, **notes: Any) -> None:
         """Weights mean nothing without their vocabulary, so each file names its tokenizer."""
+        if probe := self.probe and self.probe(tensors):
+            notes["probe"] = probe
         write_tensors(path, tensors, {"tokenizer": self.tokenizer_hash, **notes})
+
+    def read_probe(self, path: Path) -> Any:
+        """None if the file is of format 1, or another program wrote it."""
+        return read_notes(path).get("probe")
 
     def read_tensors(self, path: Path) -> tuple[Weights, dict[str, Any]]:
         tensors, notes = read_tensors(path)
@@ -206,12 +215,30 @@ class RunFolder:
         with self._with_remedy():
             return self.read_tensors(self.model_path)[0]
 
+    def model_option(self) -> str | None:
+        """What --model was given. This is only for showing: a run's text is never imported."""
+        option = self.read_config().get("model_option")
+        return option if isinstance(option, str) else None
+
     def resume_command(self) -> str:
-        record, out = self.read_config(), str(self.path)
+        """A line of Python, if the run was given anything that a command cannot name."""
+        record, out, option = self.read_config(), str(self.path), self.model_option()
         command, function, stock = _TRAINERS.get(str(record.get("task")), _TRAINERS["translation"])
-        if record["model"] != stock:
-            return f"mt.{function}(out={out!r}, model={record['model']}, resume=True)"
-        return command_line(*command.split(), "--out", out, "--resume")
+        code = {  # what the run was given and does not hold, by keyword
+            kind: str(record["settings"][kind]).removeprefix("your ")
+            for kind, ours in _OUR_CODE.items()
+            if record["settings"].get(kind, ours[0]) not in ours
+        }
+        flags = [x for kind, name in code.items() for x in (f"--{kind}", f"FILE.py:{name}")]
+        if record["model"] not in (stock, "T5"):
+            code["model"] = repr(option) if option else record["model"].removeprefix("your ")
+            flags += ["--model", option or ""]
+        if record.get("tokenizer"):
+            code["tokenizer"] = f"{record['tokenizer']}(...)"
+        if "tokenizer" in code or not all(flags):
+            keywords = "".join(f"{name}={value}, " for name, value in code.items())
+            return f"mt.{function}(out={out!r}, {keywords}resume=True)"
+        return command_line(*command.split(), "--out", out, *flags, "--resume")
 
     @contextmanager
     def _with_remedy(self) -> Iterator[None]:

@@ -12,7 +12,7 @@ import safetensors.numpy
 from minitransformer.errors import Diverged, UserError
 from minitransformer.files import atomic_write
 
-__all__ = ["Weights", "read_notes", "read_tensors", "write_tensors"]
+__all__ = ["Weights", "checksum", "read_notes", "read_tensors", "write_tensors"]
 
 Weights = dict[str, np.ndarray]
 _KEY = "minitransformer"  # one key: safetensors writes several in no fixed order
@@ -25,7 +25,7 @@ def write_tensors(path: Path, tensors: Weights, notes: dict[str, Any]) -> None:
             f"Training diverged: {name} is no longer finite, so {path.name} was not written. "
             "Any earlier checkpoints are intact. Try a lower --lr or --weight-decay."
         )
-    metadata = {_KEY: json.dumps(notes | {"crc32": _checksum(tensors, notes)})}
+    metadata = {_KEY: json.dumps(notes | {"crc32": checksum(tensors, notes)})}
     with atomic_write(path, ours=True) as file:
         file.write(safetensors.numpy.save(tensors, metadata))
 
@@ -47,7 +47,7 @@ def read_tensors(path: Path) -> tuple[Weights, dict[str, Any]]:
         tensors = safetensors.numpy.load(path.read_bytes())
     except (*_DAMAGE, KeyError) as error:
         raise _damaged(path, error) from error
-    if notes and notes.pop("crc32", None) != _checksum(tensors, notes):
+    if notes and notes.pop("crc32", None) != checksum(tensors, notes):
         raise UserError(f"{path} is damaged: its checksum does not match.")
     if name := _not_finite(tensors):
         raise UserError(f"{path} is damaged: {name} is not finite.")
@@ -65,7 +65,7 @@ def _not_finite(tensors: Weights) -> str | None:
     return next((name for name, x in tensors.items() if not (x < np.inf).all()), None)
 
 
-def _checksum(tensors: Weights, notes: dict[str, Any]) -> int:
+def checksum(tensors: Weights, notes: dict[str, Any]) -> int:
     crc = zlib.crc32(json.dumps(notes, sort_keys=True).encode())
     for name in sorted(tensors):
         crc = zlib.crc32(np.ascontiguousarray(tensors[name]).data, zlib.crc32(name.encode(), crc))

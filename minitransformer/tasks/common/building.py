@@ -4,16 +4,23 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
 from minitransformer import user_code
 from minitransformer.config import KINDS, Config, ModelConfig, flag
 from minitransformer.errors import UserError
-from minitransformer.interfaces import Model
+from minitransformer.interfaces import (
+    LanguageModel,
+    MaskedModel,
+    Model,
+    TextModel,
+    TranslationModel,
+)
 from minitransformer.models import BERT, GPT, T5, Transformer
 from minitransformer.runs.folder import RunFolder
+from minitransformer.tasks.common.conformance import check_methods
 from minitransformer.user_code import Keywords, read_keywords, write_keywords
 
 __all__ = ["STOCK", "Maker", "ModelMaker", "build", "card_memory", "stock_name"]
@@ -25,6 +32,7 @@ STOCK: dict[str, dict[str, type]] = {  # our own models, by task and name. The f
     "generation": {"gpt": GPT},
     "filling": {"bert": BERT},
 }
+_PROTOCOLS = {"generation": LanguageModel, "filling": MaskedModel}
 _OURS = {kind.__name__: kind for kinds in STOCK.values() for kind in kinds.values()}
 
 
@@ -33,6 +41,7 @@ class Maker:
     """A model's class or function, and what --model would have to say to find it again."""
 
     function: ModelMaker
+    task: str = ""  # whose Protocol the model must fit, if any
     typed: str | None = None
 
     @classmethod
@@ -40,9 +49,9 @@ class Maker:
         """The model that the user names, or the task's own. This runs the user's file."""
         stock = STOCK[task]
         if isinstance(model, Maker):
-            return cls(model.function, model.typed)
+            return cls(model.function, task, model.typed)
         if model is None:
-            return cls(next(iter(stock.values())))
+            return cls(next(iter(stock.values())), task)
         if isinstance(model, str):
             if model in KINDS and model not in stock:
                 raise UserError(
@@ -51,13 +60,13 @@ class Maker:
             place, _, name = model.rpartition(":")
             whole = f"{os.path.abspath(os.path.expanduser(place))}:{name}"
             function = user_code.find(model, "--model", stock)
-            return cls(function, whole if place.endswith(".py") else model)
+            return cls(function, task, whole if place.endswith(".py") else model)
         if not callable(model) or (hasattr(model, "load_weights") and not isinstance(model, type)):
             raise UserError(
                 "model= takes a class, a function of (config, rng) or a name, not an object of "
                 f"type {type(model).__name__}."
             )
-        return cls(model)
+        return cls(model, task)
 
     @property
     def is_stock(self) -> bool:
@@ -92,17 +101,23 @@ def stock_name(folder: RunFolder, task: str) -> str | None:
     return next((name for name, kind in STOCK[task].items() if kind.__name__ == made_by), None)
 
 
-def build(config: Config, vocab_size: int, maker: Maker | None) -> Model:
+def build(config: Config, vocab_size: int, maker: Maker) -> TextModel:
     shape = {setting.name: getattr(config, setting.name) for setting in fields(ModelConfig)}
     shape["vocab_size"] = vocab_size  # what the tokenizer reached, not the ceiling
     rng, keywords = np.random.default_rng(config.seed), read_keywords(config.set)
-    maker = Maker.of(maker)
     try:
-        return maker.function(ModelConfig(**shape), rng, **keywords)
+        model = maker.function(ModelConfig(**shape), rng, **keywords)
     except TypeError as error:  # a constructor that takes **keywords may pass them on
         if any(f"unexpected keyword argument {key!r}" in str(error) for key in keywords):
             raise UserError(f"--set: {error}") from error
         raise
+    if model is None:
+        raise UserError(f"{maker.name} returned None. It must return the model.")
+    if maker.task:
+        check_methods(model, _PROTOCOLS.get(maker.task, TranslationModel))
+        if not hasattr(getattr(model, "config", None), "max_length"):
+            raise UserError(f"{maker.name} lacks config. In __init__, set self.config = config.")
+    return cast(TextModel, model)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from minitransformer import backend
+from minitransformer import backend, interfaces
 from minitransformer.backend.precision import Plan
 from minitransformer.config import Config, Preset
 from minitransformer.data.batching import Batch, Steps
@@ -14,16 +14,21 @@ from minitransformer.errors import UserError
 from minitransformer.hardware.devices import pick_device, pick_plan
 from minitransformer.hardware.mpi import Ranks, launched
 from minitransformer.hardware.threads import workers
+from minitransformer.interfaces import TextModel
 from minitransformer.models.size import check_memory
 from minitransformer.progress import Progress
-from minitransformer.runs.folder import RunFolder, set_aside
+from minitransformer.runs.folder import RunFolder
 from minitransformer.runs.settings import first_ranks, named_settings, resolve, stored_config
 from minitransformer.tasks.common import advice
-from minitransformer.tasks.common.building import Maker, ModelMaker, build, card_memory
+from minitransformer.tasks.common.building import Maker, ModelMaker, build, card_memory, stock_name
 from minitransformer.tasks.common.mpi_worker import follow
-from minitransformer.tasks.common.preparation import Texts, read_texts, tokenise
+from minitransformer.tasks.common.opening import check_task
+from minitransformer.tasks.common.own_tokenizer import unwrapped
+from minitransformer.tasks.common.preparation import read_texts, tokenise
+from minitransformer.tasks.common.starting import Start
 from minitransformer.tasks.common.task import Task
-from minitransformer.tasks.common.trained import check_task
+from minitransformer.tasks.common.trained import Trained
+from minitransformer.tasks.common.trial import try_model
 from minitransformer.tasks.common.validation import Validator
 from minitransformer.training.budget import Budget
 from minitransformer.training.interrupts import Interrupted
@@ -48,6 +53,7 @@ class Job:
     resume_with: str | None = None  # the command to print on Ctrl-C, if not the task's own
     named: dict[str, Any] = field(default_factory=dict)  # settings chosen in this command
     plugins: Plugins = field(default_factory=Plugins)
+    tokenizer: interfaces.Tokenizer | None = None
 
     @property
     def builder(self) -> Maker:
@@ -65,10 +71,12 @@ def fit(
     """Train a new run or resume one. Under MPI rank 0 does all of that, and the others follow."""
     folder = RunFolder(out)
     with launched() as ranks:
-        if job.maker is None:
-            job = replace(job, maker=named_settings({}, config_file).get("model"))
-        if job.maker is not None:  # found once, in case the file is edited during training
-            job = replace(job, maker=job.builder)
+        if (maker := _named_model(job, folder, settings, config_file)) is not None:
+            job = replace(
+                job, maker=Maker.of(maker, job.task.product.task_name)
+            )  # its file runs once
+        if ranks and job.tokenizer is not None and type(job.tokenizer) is not Tokenizer:
+            raise UserError("With MPI, tokenizer= takes only an mt.Tokenizer.")
         if ranks and ranks.rank:
             return follow(ranks, job.task.product, job.builder)
         with folder.locked(resume):
@@ -94,7 +102,8 @@ def fit_into(job: Job, folder: RunFolder, config: Config, ranks: Ranks | None = 
     """Train into a folder that the caller has locked."""
     task, say, stacks = job.task, job.progress.say, job.task.product.stack_count
     task.check(config)
-    config = job.builder.configured(config)
+    start = Start(task, folder, job.builder, job.maker is not None, say)
+    config = start.configured(config)
     job.plugins.check(config)
     check_memory(config, vocab_size=0, batch_tokens=0, stacks=stacks)
     if ranks:
@@ -107,20 +116,21 @@ def fit_into(job: Job, folder: RunFolder, config: Config, ranks: Ranks | None = 
     record = {
         "task": task.product.task_name,
         **({"kind": task.kind} if task.kind else {}),
-        "model": job.builder.name,
+        **start.names(job.tokenizer),
         "settings": asdict(config),
         "data": texts.fingerprints,
         "ranks": _ranks_in_a_step(folder, config, ranks),
     }
-    tokenizer, model = _starting_point(job, folder, record, config, texts)
+    tokenizer = start.tokenizer(config, texts, job.tokenizer)
     pairs = tokenise(task, texts, tokenizer, config, folder.path, say)
     largest = min(config.batch_tokens, int(pairs.train.lengths.max(1).sum()))
     check_memory(config, len(tokenizer), largest if device == "cpu" else 0, stacks)
     with card_memory(device):
-        model = (model or build(config, len(tokenizer), job.builder)).to(device)
+        model = start.model(config, len(tokenizer)).to(device)
 
-    def trained(quiet: bool = False) -> Any:
-        made = task.product(model, tokenizer, kernels=kernels, threads=config.threads, quiet=quiet)
+    def trained(model: TextModel, quiet: bool = False) -> Trained:
+        own, threads = unwrapped(tokenizer), config.threads
+        made = task.product(model, own, kernels=kernels, threads=threads, quiet=quiet)
         made.gpu_plan, made.run_folder = plan, folder.path.absolute()
         return made
 
@@ -131,7 +141,14 @@ def fit_into(job: Job, folder: RunFolder, config: Config, ranks: Ranks | None = 
     steps = Steps(pairs.train, config.batch_tokens, accumulate, config.seed, make)
     threads = config.threads or (ranks.cores if ranks else None)
     with backend.use_kernels(kernels), workers(threads, device) as pool:
-        validate = Validator(task, trained(quiet=True), texts.valid, pairs.valid, config, pool)
+        if not job.builder.is_stock or not isinstance(tokenizer, Tokenizer):
+            with card_memory(device):
+                spare = trained(build(config, len(tokenizer), job.builder).to(device), quiet=True)
+                try_model(task, spare, pairs.train, texts.valid, config.label_smoothing, say)
+            del spare
+        validate = Validator(
+            task, trained(model, quiet=True), texts.valid, pairs.valid, config, pool
+        )
         budget = Budget(config, steps.per_epoch, validate.tokens, job.started)
         with card_memory(device):
             trainer = (ProfiledTrainer if job.profile else Trainer)(
@@ -147,9 +164,11 @@ def fit_into(job: Job, folder: RunFolder, config: Config, ranks: Ranks | None = 
                 ranks,
                 job.plugins,
             )
-        if not trainer.resume():
+        unfinished = trainer.resume()
+        start.check_resumed(model, trainer.state.step)
+        if not unfinished:
             model.load_weights(folder.read_model())
-            return trained()
+            return trained(model)
         folder.write_config(record)
         folder.write_tokenizer(tokenizer.to_bytes())
         _announce(trainer, stacks, f"{device}, {kernels} kernels, {plan}")
@@ -169,14 +188,31 @@ def fit_into(job: Job, folder: RunFolder, config: Config, ranks: Ranks | None = 
             if trainer.state.best_step == 0:
                 say("No validation has beaten the starting weights, so the model is still those.")
             say(f"Saved at step {trainer.state.step:,}. To continue:")
-            launcher = f"mpiexec -n {ranks.size} " if ranks and not job.maker else ""
-            say(f"  {launcher}{job.resume_with or folder.resume_command()}")
+            again = job.resume_with or folder.resume_command()
+            launcher = f"mpiexec -n {ranks.size} " if ranks and not again.startswith("mt.") else ""
+            say(f"  {launcher}{again}")
             raise
         finally:
             if folder.read_result():  # it ended, even if a signal came meanwhile
                 chance = validate.loss_by_frequency(pairs.train, len(tokenizer))
                 advice.on_the_result(trainer, chance, say)
-    return trained()
+    return trained(model)
+
+
+def _named_model(
+    job: Job, folder: RunFolder, settings: dict[str, Any], config_file: _Path | None
+) -> ModelMaker | Maker | str | None:
+    """The one in this command. Failing that, T5 if the run that it goes on from was one."""
+    if job.maker is not None:
+        return job.maker
+    named = named_settings(settings, config_file)
+    if "model" in named:
+        return named["model"]
+    run = folder.path if folder.config_path.exists() else named.get("init_from")
+    with suppress(UserError):  # there is more to say about a bad run later
+        if isinstance(run, str | os.PathLike):
+            return "t5" if stock_name(RunFolder(run), job.task.product.task_name) == "t5" else None
+    return None
 
 
 def _ranks_in_a_step(folder: RunFolder, config: Config, ranks: Ranks | None) -> int:
@@ -194,50 +230,6 @@ def _plan(folder: RunFolder, config: Config, device: str, kernels: str, progress
     return pick_plan(
         device, kernels, config.precision, config.graphs, head, progress.say, insist=insist
     )
-
-
-def _starting_point(
-    job: Job, folder: RunFolder, record: dict[str, Any], config: Config, texts: Texts
-) -> tuple[Tokenizer, Any]:
-    """The vocabulary to use, and a model if there is one to fine-tune."""
-    if folder.numbered("step"):
-        old = folder.read_config()
-        if not job.builder.has_name_of(old):
-            raise UserError(f"Cannot resume a {old.get('model')} as a {record['model']}.")
-        for part, name in (("train", "training"), ("valid", "validation")):
-            if folder.read_fingerprints()[part] != record["data"][part]:
-                raise UserError(
-                    f"Cannot resume {folder.path}: the {name} data has changed. To train on new "
-                    "data, name this run in --init-from and choose another --out."
-                )
-        return _stored_tokenizer(job, folder, config, texts), None
-    if config.init_from:
-        parent = job.task.product.load(config.init_from, device="cpu", model=job.builder.function)
-        model = build(config, len(parent.tokenizer), job.builder)  # anew, since dropout may differ
-        model.load_weights(parent.model.weights())
-        return parent.tokenizer, model
-    if texts.is_large:
-        job.progress.say("Learning the vocabulary.")
-    return job.task.vocabulary(texts.train, config.vocab_size), None
-
-
-def _stored_tokenizer(job: Job, folder: RunFolder, config: Config, texts: Texts) -> Tokenizer:
-    """A lost one can be made again as it was at first. The checkpoints know its checksum."""
-    with suppress(UserError):
-        if folder.fits_checkpoints(proto := folder.read_tokenizer()):
-            return Tokenizer(proto)
-    problem = f"{folder.tokenizer_path} is damaged or missing"
-    with suppress(UserError):
-        if config.init_from:
-            tokenizer = Tokenizer(RunFolder(config.init_from).read_tokenizer())
-        else:
-            tokenizer = job.task.vocabulary(texts.train, config.vocab_size)
-        if folder.fits_checkpoints(tokenizer.to_bytes()):
-            set_aside(folder.tokenizer_path)
-            folder.write_tokenizer(tokenizer.to_bytes())
-            job.progress.say(f"Warning: {problem}. Rebuilt it, as the checkpoints know it.")
-            return tokenizer
-    raise UserError(f"{problem}, and cannot be made again. Restore it from a copy, or train anew.")
 
 
 def _announce(trainer: Trainer, stacks: int, where: str) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from minitransformer.data.spool import Sentences, Spool
 from minitransformer.data.token_cache import TokenCache
 from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.errors import UserError
+from minitransformer.tasks.common.own_tokenizer import Vocabulary
 from minitransformer.tasks.common.task import Ids, Pair, Task
 
 __all__ = [
@@ -118,7 +119,7 @@ def _without(sources: set[str], pairs: Iterator[Pair], skipped: Counter[str]) ->
 
 
 def tokenise(
-    task: Task, texts: Texts, tokenizer: Tokenizer, config: Config, folder: Path, say: _Say
+    task: Task, texts: Texts, tokenizer: Vocabulary, config: Config, folder: Path, say: _Say
 ) -> Tokenised:
     """Training leaves out pairs that are too long. Validation cuts them, so that none is lost."""
     train, unfit = _training_pairs(task, texts, tokenizer, config, folder, say)
@@ -132,8 +133,11 @@ def tokenise(
         _report_pairs(texts, pairs, skipped, say)
     else:
         _report_text(texts, pairs, say)
-    say(f"Vocabulary: {len(tokenizer):,} subwords, of at most {config.vocab_size:,}.")
-    if config.init_from:
+    if isinstance(tokenizer, Tokenizer) and len(tokenizer) <= config.vocab_size:
+        say(f"Vocabulary: {len(tokenizer):,} subwords, of at most {config.vocab_size:,}.")
+    else:
+        say(f"Vocabulary: the {len(tokenizer):,} tokens of your tokenizer.")
+    if config.init_from and isinstance(tokenizer, Tokenizer):
         task.check_inherited(texts.train, tokenizer, say)
     return pairs
 
@@ -159,14 +163,16 @@ def _report_pairs(texts: Texts, pairs: Tokenised, skipped: Counter[str], say: _S
     say(f"Subwords a sentence: source {S:.0f} (up to {most_S}), target {T:.0f} (up to {most_T}).")
 
 
-def token_cache(folder: Path, fingerprint: str, tokenizer: Tokenizer, config: Config) -> TokenCache:
+def token_cache(
+    folder: Path, fingerprint: str, tokenizer: Vocabulary, config: Config
+) -> TokenCache:
     vocabulary = hashlib.sha256(tokenizer.to_bytes()).hexdigest()
     key = f"{fingerprint} {vocabulary} {min(config.max_length, config.batch_tokens)}"
     return TokenCache(folder, key, len(tokenizer))
 
 
 def _training_pairs(
-    task: Task, texts: Texts, tokenizer: Tokenizer, config: Config, folder: Path, say: _Say
+    task: Task, texts: Texts, tokenizer: Vocabulary, config: Config, folder: Path, say: _Say
 ) -> tuple[Pairs, Counter[str]]:
     """From the cache if it fits. With them, the counts of the pairs that do not fit a batch."""
     limit = min(config.max_length, config.batch_tokens)
@@ -212,10 +218,12 @@ def shorten(text: str, width: int = 110) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
-def _encoded(task: Task, pairs: Iterable[Pair], tokenizer: Tokenizer, room: int) -> Iterator[Ids]:
+def _encoded(task: Task, pairs: Iterable[Pair], tokenizer: Vocabulary, room: int) -> Iterator[Ids]:
     rest = iter(pairs)
     while chunk := list(islice(rest, _CHUNK)):
-        yield from task.encode(chunk, tokenizer, room)
+        yield from task.encode(
+            chunk, cast(Tokenizer, tokenizer), room
+        )  # only `train` takes another
 
 
 def _reasons(skipped: Counter[str]) -> str:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from minitransformer.data.batching import Batch
 from minitransformer.data.corpus import Corpus
 from minitransformer.data.spool import Spool
 from minitransformer.data.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from minitransformer.tasks.common.trained import Trained
 
 __all__ = ["Ids", "Pair", "Task", "Verdict"]
 
@@ -28,7 +31,7 @@ class Verdict(NamedTuple):
 
 
 class Task(ABC):
-    product: ClassVar[Any]  # the subclass of `Trained` that comes out
+    product: ClassVar["type[Trained]"]  # what comes out
     defaults: ClassVar[dict[str, Any]] = {}  # changes to the default preset
     kind: str | None = None  # of language model; `KINDS` has its changes to any preset
     paired: ClassVar[bool] = True  # if not, it learns from running text

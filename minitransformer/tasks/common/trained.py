@@ -3,43 +3,45 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 from minitransformer import backend
 from minitransformer.autograd import no_grad
 from minitransformer.backend.precision import Plan
 from minitransformer.config import Config, Device, Kernels
 from minitransformer.data.text import clean, is_blank
-from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.decoding.beam import Hypothesis
 from minitransformer.decoding.next_token import cache_is_sound
 from minitransformer.errors import UserError
 from minitransformer.hardware.devices import pick_device
 from minitransformer.hardware.limits import free_memory, usable_cores
 from minitransformer.hardware.threads import blas_threads, workers
-from minitransformer.models.size import check_memory
+from minitransformer.interfaces import TextModel, Tokenizer, TranslationModel
 from minitransformer.nn.hooks import is_changed, is_hooked
 from minitransformer.pretrained import is_published, open_published
 from minitransformer.progress import Progress
 from minitransformer.runs.folder import RunFolder
-from minitransformer.runs.settings import stored_config
-from minitransformer.runs.tasks import HOLDS
-from minitransformer.tasks.common.building import Maker, ModelMaker, build, stock_name
+from minitransformer.tasks.common.building import ModelMaker
 from minitransformer.tasks.common.line_warnings import LineWarnings, spelled_out
+from minitransformer.tasks.common.opening import StoredModel
 from minitransformer.tasks.common.overlap import trained_on
-from minitransformer.user_code import Keywords, write_keywords
+from minitransformer.tasks.common.own_tokenizer import OwnTokenizer, Vocabulary, unwrapped
+from minitransformer.user_code import Keywords
 
-__all__ = ["Trained", "check_search", "check_task", "check_text", "folder_of"]
+__all__ = ["Trained", "check_search", "check_text", "folder_of"]
 
 _MOST_BEAM = 1000
 _CHANCE_OVERLAP = 0.01  # any corpus repeats a few short sentences
 _MOST_ROWS, _MOST_TOKENS = 1024, 32768  # hypotheses, and their source tokens, in one batch
 
 
-class Trained:
+M = TypeVar("M", bound=TextModel)
+T = TypeVar("T", bound=Tokenizer)
+
+
+class Trained(Generic[M, T]):
     """A model with its vocabulary."""
 
     task_name: ClassVar[str]
@@ -48,17 +50,20 @@ class Trained:
     _example: ClassVar[str] = ""  # of a published model that it can open
     run_folder: Path | None = None  # the folder that it came from
     line_warnings: LineWarnings | None = None  # a command sets it, to treat many calls as one input
+    _own: OwnTokenizer | None = None  # for `_vocabulary`
     _tried: tuple[Any, bool] | None = None  # for `_use_cache`
 
     def __init__(
         self,
-        model: Any,
-        tokenizer: Any,
+        model: M,
+        tokenizer: T,
         *,
         kernels: str = "fused",
         threads: int | None = None,
         quiet: bool = False,
     ) -> None:
+        if self.task_name != "translation" and not hasattr(tokenizer, "lost_characters"):
+            raise UserError(f"A {type(self).__name__} needs an mt.Tokenizer, not one of your own.")
         self.model, self.tokenizer = model, tokenizer
         self._kernels, self._threads, self._say = kernels, threads, Progress(quiet).say
 
@@ -73,7 +78,7 @@ class Trained:
         model: ModelMaker | str | None = None,
         set: Keywords = None,
     ) -> Self:
-        """Open a run folder or a published model. If it was trained with `model=`, pass that."""
+        """Open a run folder or a published model. `model` is needed if the run's is not ours."""
         Config(device=device, kernels=kernels, threads=threads)  # which checks them
         network, tokenizer = cls._read(run, model, set)
         where, kind = pick_device(device, kernels, Progress().say)
@@ -83,45 +88,34 @@ class Trained:
 
     @classmethod
     def _read(
-        cls, run: str | os.PathLike[str], model: ModelMaker | str | None, keywords: Keywords
-    ) -> tuple[Any, Any]:
-        if not is_published(run):
-            return cls._open(RunFolder(run), model, keywords)
-        if model or keywords:
-            raise UserError("model= and set= are for your own runs, not for published weights.")
-        return open_published(run, cls.task_name)
-
-    @classmethod
-    def _open(
-        cls, folder: RunFolder, model: ModelMaker | str | None, keywords: Keywords
-    ) -> tuple[Any, Tokenizer]:
+        cls,
+        run: str | os.PathLike[str],
+        model: ModelMaker | str | None,
+        keywords: Keywords,
+        tokenizer: Tokenizer | None = None,
+    ) -> tuple[M, T]:
+        if is_published(run):
+            if model or keywords or tokenizer is not None:
+                given = "model= is" if model else "set= is" if keywords else "tokenizer= is"
+                raise UserError(f"{given} for your own runs, not for published weights.")
+            return open_published(run, cls.task_name)
+        folder = RunFolder(run)
         if cls._example and len(folder.path.parts) == 1 and not folder.path.exists():
             raise UserError(
                 f"{folder.path} is not a run: there is no such folder. A published model is named "
                 f"with its owner, as in {cls._example}."
             )
-        check_task(folder, cls.task_name)
-        config, record = stored_config(folder), folder.read_config()
-        maker = Maker.of(
-            stock_name(folder, cls.task_name) if model is None else model, cls.task_name
-        )
-        if not maker.has_name_of(record):
-            raise UserError(
-                f"{folder.path} was made by {record['model']}, not by {maker.name}. "
-                f"In Python, pass model={record['model']}."
-            )
-        config = maker.configured(replace(config, set=write_keywords(keywords)), config.set)
-        try:
-            tokenizer = Tokenizer(folder.read_tokenizer())
-        except UserError as error:
-            raise UserError(f"{folder.path}: {error}") from error
-        check_memory(config, len(tokenizer), stacks=cls.stack_count)
-        weights, network = folder.read_model(), build(config, len(tokenizer), maker)
-        try:
-            network.load_weights(weights)
-        except ValueError as error:
-            raise UserError(f"{folder.model_path} does not fit config.json. {error}") from error
-        return network, tokenizer
+        stored = StoredModel.read(folder, cls.task_name, tokenizer)
+        return cast(M, stored.open(model, keywords)), cast(T, unwrapped(stored.tokenizer))
+
+    @property
+    def _vocabulary(self) -> Vocabulary:
+        """The tokenizer, with what ours and the published ones offer beyond the Protocol."""
+        if hasattr(self.tokenizer, "lost_characters"):
+            return cast(Vocabulary, self.tokenizer)
+        if self._own is None or self._own.given is not self.tokenizer:
+            self._own = OwnTokenizer(self.tokenizer)
+        return self._own
 
     @contextmanager
     def _one_text(self) -> Iterator[None]:
@@ -129,19 +123,19 @@ class Trained:
             yield
 
     def _warn_lost(self, texts: Sequence[str]) -> None:
-        if lost := self.tokenizer.lost_characters(texts):
+        if lost := self._vocabulary.lost_characters(texts):
             self._say(f"Warning: the model has never seen {spelled_out(lost)}")
 
     def _add_lost(self, warnings: LineWarnings, texts: Sequence[str]) -> None:
         """`_warn_lost` for the lines of an input."""
-        if lost := self.tokenizer.lost_characters(texts):
-            known_as_lost = set(lost)
+        if lost := self._vocabulary.lost_characters(texts):
+            known_as_lost = set(lost)  # characters, or for a user's tokenizer words
             warnings.add(
                 "the model has never seen",
                 "It cannot read what its vocabulary lacks. Replace those characters, and check "
                 "the input's language and --encoding.",
                 texts,
-                (i for i, text in enumerate(texts) if not known_as_lost.isdisjoint(clean(text))),
+                (i for i, t in enumerate(texts) if known_as_lost & {*clean(t), *t.split()}),
                 lost,
             )
 
@@ -156,7 +150,7 @@ class Trained:
             )
 
     def _cache_is_sound(self) -> bool:
-        return cache_is_sound(self.model)
+        return cache_is_sound(cast(TranslationModel, self.model))  # a language model has its own
 
     @property
     def _use_cache(self) -> bool:
@@ -207,13 +201,6 @@ class Trained:
 
 def folder_of(run: str | os.PathLike[str]) -> Path | None:
     return None if is_published(run) else RunFolder(run).path.absolute()
-
-
-def check_task(folder: RunFolder, task: str) -> None:
-    stored = str(folder.read_config().get("task", "translation"))
-    if stored != task:
-        kind = HOLDS.get(stored, f"a model for the unknown task {stored!r}")
-        raise UserError(f"{folder.path} holds {kind}.")
 
 
 def check_text(text: str) -> None:

@@ -10,6 +10,7 @@ from minitransformer.data.batching import Pairs, group_by_length
 from minitransformer.data.tokenizer import EOS, PAD
 from minitransformer.errors import Diverged
 from minitransformer.hardware.threads import Workers
+from minitransformer.tasks.common.logits import Logits
 from minitransformer.tasks.common.task import Pair, Task
 from minitransformer.tasks.common.trained import Trained
 from minitransformer.training.selection import Validation
@@ -18,7 +19,7 @@ __all__ = ["Validator"]
 
 
 class Validator:
-    """The task's own score decides. The loss, without smoothing, breaks ties."""
+    """The task's own score decides. The plain cross-entropy breaks ties."""
 
     def __init__(
         self,
@@ -35,9 +36,9 @@ class Validator:
         self.tokens = sum(batch.tokens for batch in self._batches)
 
     def __call__(self) -> Validation:
-        model = self._trained.model
         with no_grad(), np.errstate(all="ignore"):
-            losses = self._pool.map(lambda batch: model.loss(batch).item(), self._batches)
+            logits = Logits(self._trained.model, self._trained.task_name)
+            losses = self._pool.map(lambda batch: logits.loss(batch).item(), self._batches)
         loss = sum(losses) / self.tokens
         if not math.isfinite(loss):  # NaN would be neither better nor worse than any score
             raise Diverged(

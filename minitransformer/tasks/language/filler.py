@@ -1,23 +1,25 @@
 """An encoder-only model and its vocabulary: a text with blanks in, guesses out."""
 
 from functools import cached_property
-from typing import Any
+from typing import cast
 
 import numpy as np
 
-from minitransformer import ops
+from minitransformer import interfaces, ops
 from minitransformer.data.running_text import MASK, RunningText
 from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.decoding.attention_maps import encoder_weights
 from minitransformer.errors import UserError
+from minitransformer.interfaces import MaskedModel
 from minitransformer.nn.overrides import forward_differs
+from minitransformer.pretrained.vocabulary import ForFilling
 from minitransformer.tasks.common.guesses import Guess, best_guesses, check_top
 from minitransformer.tasks.common.trained import Trained, check_text
 
 __all__ = ["MaskFiller", "check_blanks"]
 
 
-class MaskFiller(Trained):
+class MaskFiller(Trained[MaskedModel, interfaces.Tokenizer]):
     """Get one from `train_lm(kind="bert")`, or from `MaskFiller.load`."""
 
     task_name, stack_count = "filling", 1
@@ -50,9 +52,10 @@ class MaskFiller(Trained):
         return [self.running_text.word(i) for i in ids], weights
 
     @cached_property
-    def running_text(self) -> Any:
-        ours = isinstance(self.tokenizer, Tokenizer)
-        return RunningText(self.tokenizer) if ours else self.tokenizer
+    def running_text(self) -> RunningText | ForFilling:
+        if isinstance(self.tokenizer, Tokenizer):
+            return RunningText(self.tokenizer)
+        return cast(ForFilling, self.tokenizer)
 
     @cached_property
     def _words(self) -> tuple[list[str], list[int]]:

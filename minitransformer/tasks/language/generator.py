@@ -4,24 +4,26 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 from numbers import Integral
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from minitransformer import nn
+from minitransformer import interfaces, nn
 from minitransformer.data.running_text import RunningText
 from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.decoding.next_token import same_when_long
 from minitransformer.decoding.sampling import Sampler
 from minitransformer.errors import UserError
+from minitransformer.interfaces import LanguageModel
 from minitransformer.nn.hooks import is_hooked
 from minitransformer.nn.overrides import forward_differs, is_all_stock, probe_ids
+from minitransformer.pretrained.vocabulary import ForGeneration
 from minitransformer.tasks.common.trained import Trained, check_text
 
 __all__ = ["TextGenerator", "check_amounts"]
 
 
-class TextGenerator(Trained):
+class TextGenerator(Trained[LanguageModel, interfaces.Tokenizer]):
     """Get one from `train_lm`, or from `TextGenerator.load` with a run or a published model."""
 
     task_name, stack_count = "generation", 1
@@ -64,9 +66,10 @@ class TextGenerator(Trained):
         return (piece.removeprefix(" ") if dropped and i == 0 else piece for i, piece in pieces)
 
     @cached_property
-    def running_text(self) -> Any:
-        ours = isinstance(self.tokenizer, Tokenizer)
-        return RunningText(self.tokenizer) if ours else self.tokenizer
+    def running_text(self) -> RunningText | ForGeneration:
+        if isinstance(self.tokenizer, Tokenizer):
+            return RunningText(self.tokenizer)
+        return cast(ForGeneration, self.tokenizer)
 
     def _tokens(self, ids: list[int], sampler: Sampler, rng: np.random.Generator) -> Iterator[int]:
         room, cache = self.model.config.max_length - 1, nn.KVCache()

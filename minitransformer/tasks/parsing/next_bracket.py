@@ -1,6 +1,6 @@
 """The parser's step function: only tokens that lead to a tree over the sentence are allowed."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from minitransformer.autograd import Tensor
 from minitransformer.backend import Array
 from minitransformer.data.tokenizer import EOS, UNK
 from minitransformer.decoding.next_token import NextToken
+from minitransformer.interfaces import TranslationModel
 
 __all__ = ["NextBracket"]
 
@@ -29,7 +30,7 @@ class NextBracket(NextToken):
 
     def __init__(
         self,
-        model: Any,
+        model: TranslationModel,
         sentences: list[list[list[int]]],  # the subwords of each word
         closer: dict[int, int],  # for each opening bracket's id, the closing one's
         limits: list[int],

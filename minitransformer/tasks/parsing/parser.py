@@ -14,6 +14,7 @@ from minitransformer.data.trees import Tree, read_treebank, split_words
 from minitransformer.decoding.beam import Hypothesis, beam_search
 from minitransformer.errors import UserError
 from minitransformer.files import atomic_write
+from minitransformer.interfaces import TranslationModel
 from minitransformer.scoring.brackets import BracketScores, right_branching, score_trees
 from minitransformer.tasks.common.line_warnings import LineWarnings
 from minitransformer.tasks.common.trained import Trained, check_search
@@ -42,7 +43,7 @@ def encode_words(tokenizer: Tokenizer, words: Sequence[str]) -> _Words:
     return [ids or [UNK] for ids in tokenizer.encode(words)]
 
 
-class Parser(Trained):
+class Parser(Trained[TranslationModel, Tokenizer]):
     """Get one from `train_parser` or `Parser.load`."""
 
     task_name = "parsing"

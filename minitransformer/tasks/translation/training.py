@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from minitransformer import interfaces
 from minitransformer.config import Config, Preset, flag
 from minitransformer.data.corpus import Corpus, stream_corpus
 from minitransformer.data.spool import Sentences, Spool
@@ -31,6 +32,7 @@ def train(
     config: _Path | None = None,
     resume: bool = False,
     model: ModelMaker | str | None = None,
+    tokenizer: interfaces.Tokenizer | None = None,
     quiet: bool = False,
     profile: bool = False,
     **settings: Any,
@@ -39,9 +41,9 @@ def train(
 
     Each flag of that command is a keyword here: `train=("a.en", "a.de"), d_model=64, epochs=5`.
     `model` is a class or function of (config, rng), or its name as --model takes it, and
-    `set={"window": 8}` gives it keywords.
+    `set={"window": 8}` gives it keywords. A `tokenizer` takes the place of the learned one.
     """
-    job = Job(Translation(), Progress(quiet), time.monotonic(), model, profile)
+    job = Job(Translation(), Progress(quiet), time.monotonic(), model, profile, tokenizer=tokenizer)
     return fit(job, out, settings, preset, config, resume)
 
 

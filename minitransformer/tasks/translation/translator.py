@@ -7,20 +7,22 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from minitransformer import interfaces
 from minitransformer.backend import device_of
 from minitransformer.config import Config, Device, Kernels, Precision
 from minitransformer.data.arguments import as_texts
 from minitransformer.data.batching import pad
 from minitransformer.data.sentences import count_sentences, in_parts, join_sentences, sentences_of
 from minitransformer.data.text import clean
-from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.decoding.attention_maps import attention_weights
 from minitransformer.decoding.beam import Hypothesis, beam_search
 from minitransformer.decoding.next_token import NextToken
 from minitransformer.errors import UserError
 from minitransformer.hardware import first_use
 from minitransformer.hardware.devices import pick_device, pick_plan
+from minitransformer.interfaces import TranslationModel
 from minitransformer.pretrained import is_published
+from minitransformer.pretrained.vocabulary import ForTranslation
 from minitransformer.progress import Progress
 from minitransformer.runs.folder import RunFolder
 from minitransformer.runs.settings import stored_config
@@ -57,7 +59,7 @@ class AttentionMaps(NamedTuple):
     cross: np.ndarray
 
 
-class Translator(Trained):
+class Translator(Trained[TranslationModel, interfaces.Tokenizer]):
     """Get one from `train` or `Translator.load`, or wrap a model that you trained yourself."""
 
     task_name, _example = "translation", "google-t5/t5-small"
@@ -73,15 +75,16 @@ class Translator(Trained):
         threads: int | None = None,
         model: ModelMaker | str | None = None,
         set: Keywords = None,
+        tokenizer: interfaces.Tokenizer | None = None,
         to: str | None = None,
         precision: Precision = "auto",
     ) -> Self:
-        """Open a run folder, with the `model=` it was trained with, or T5, which is told `to`.
+        """Open a run, with any `model` and `tokenizer` of your own, or T5, which is told `to`.
 
         On a GPU, "auto" translates in 16 bits, unless the run was trained with "float32".
         """
         Config(device=device, kernels=kernels, threads=threads, precision=precision)  # checks them
-        (network, tokenizer), say = cls._read(run, model, set), Progress().say
+        (network, vocabulary), say = cls._read(run, model, set, tokenizer), Progress().say
         where, kind = pick_device(device, kernels, say)
         if where == "cpu" and precision not in ("auto", "float32"):
             raise UserError(f"--precision {precision} needs a GPU. The CPU translates in float32.")
@@ -91,12 +94,12 @@ class Translator(Trained):
             precision = "float32"
         head, graphs = shape.d_k or shape.d_model // shape.heads, trained_with.graphs
         plan = pick_plan(where, kind, precision, graphs, head, say, insist=kind == kernels)
-        translator = cls(network.to(where), tokenizer, kernels=kind, threads=threads)
+        translator = cls(network.to(where), vocabulary, kernels=kind, threads=threads)
         translator.gpu_plan, translator.run_folder = plan, folder_of(run)
         if to is not None:
-            if isinstance(translator.tokenizer, Tokenizer):
+            if not isinstance(vocabulary, ForTranslation):
                 raise UserError("--to is for T5. A run translates into the language it learned.")
-            translator.tokenizer.choose(to)
+            vocabulary.choose(to)
         return translator
 
     def translate(
@@ -172,11 +175,11 @@ class Translator(Trained):
         if not job.found:
             raise UserError("The sentence is blank, so there is nothing to attend to.")
         source, output = job.ids[: self._room], job.found[0].tokens
-        start, end, _ = self.tokenizer.specials
+        start, end, _ = self._vocabulary.specials
         ids, lengths = pad([source], end)
         with self._one_text():
             maps = attention_weights(self.model, ids, lengths, np.array([[start, *output[:-1]]]))
-        pieces = self.tokenizer.pieces
+        pieces = self._vocabulary.pieces
         return AttentionMaps(pieces([*source, end]), pieces(output), *maps)
 
     @property
@@ -189,7 +192,7 @@ class Translator(Trained):
         """The sentences of each line, searched together. Unless `split`, a line is one sentence."""
         warnings = self.line_warnings or LineWarnings(self._say)
         texts = self._split(lines, warnings) if split else [[line] for line in lines]
-        sources = self.tokenizer.encode([text for own in texts for text in own])
+        sources = self._vocabulary.encode([text for own in texts for text in own])
         found = self.search_ids([ids[: self._room] for ids in sources], beam, alpha, n, batch_size)
         sentences = map(_Sentence, sources, found)
         results = [list(islice(sentences, len(own))) for own in texts]
@@ -202,7 +205,7 @@ class Translator(Trained):
 
     def _split(self, lines: list[str], warnings: LineWarnings) -> list[list[str]]:
         def fits(text: str) -> bool:
-            return len(self.tokenizer.encode([text])[0]) <= self._room
+            return len(self._vocabulary.encode([text])[0]) <= self._room
 
         parts = [[in_parts(sentence, fits) for sentence in sentences_of(line)] for line in lines]
         warnings.add(
@@ -216,9 +219,9 @@ class Translator(Trained):
     def _add_cut(
         self, warnings: LineWarnings, lines: list[str], results: list[list[_Sentence]], split: bool
     ) -> None:
-        room, end = self._room, self.tokenizer.specials.end
+        room, end = self._room, self._vocabulary.specials.end
         sentences = [(i, sentence) for i, line in enumerate(results) for sentence in line]
-        ours = isinstance(self.tokenizer, Tokenizer)
+        ours = not isinstance(self.tokenizer, ForTranslation)
         limit = f"the run's --max-length, {room + 1:,}" if ours else f"T5's {room + 1:,}"
         remedy = "" if split else f" {_SPLIT}"
         warnings.add(
@@ -256,14 +259,14 @@ class Translator(Trained):
         )
 
     def _text(self, hypothesis: Hypothesis) -> str:
-        end = self.tokenizer.specials.end
-        return self.tokenizer.decode([token for token in hypothesis.tokens if token != end])
+        end = self._vocabulary.specials.end
+        return self._vocabulary.decode([token for token in hypothesis.tokens if token != end])
 
     def search_ids(
         self, sources: list[list[int]], beam: int, alpha: float, n: int, batch_size: int
     ) -> list[list[Hypothesis]]:
         cached, most = self._use_cache, self.model.config.max_length
-        blank, specials = self.tokenizer.blank_ids, self.tokenizer.specials
+        blank, specials = self._vocabulary.blank_ids, self._vocabulary.specials
         on_card = self._card_search(beam, alpha, n) if cached and any(sources) else None
 
         def search(rows: list[int]) -> list[list[Hypothesis]]:
@@ -292,5 +295,5 @@ class Translator(Trained):
         from minitransformer.decoding.gpu_search import CardSearch
 
         plan = self.gpu_plan or pick_plan("cuda", "fused", "float32", True, None, self._say)
-        ids, blank = self.tokenizer.specials, self.tokenizer.blank_ids
+        ids, blank = self._vocabulary.specials, self._vocabulary.blank_ids
         return CardSearch(self.model, plan, ids, blank, (beam, alpha, n), self._say)

@@ -135,7 +135,7 @@ def test_a_model_with_a_users_layer_trains_and_loads(corpus, tmp_path):
     namesake = type("Transformer", (mt.Transformer,), {})
     mt.train(out=tmp_path / "namesake", train=corpus, model=namesake, **MICRO)
     with pytest.raises(mt.UserError, match="your Transformer"):
-        mt.Translator.load(tmp_path / "namesake")
+        mt.train(out=tmp_path / "namesake", resume=True)
 
 
 def test_fine_tuning_on_characters_that_the_vocabulary_lacks(run, tmp_path, capsys):

@@ -104,7 +104,7 @@ def other_tokenizer(_):
         ("config.json", None, "is not a run"),
         ("config.json", lambda d: d[:40], "config.json is damaged"),
         ("config.json", lambda d: b"[]", "config.json is damaged"),
-        ("config.json", lambda d: d.replace(b'"format": 1', b'"format": 2'), "Upgrade"),
+        ("config.json", lambda d: d.replace(b'"format": 2', b'"format": 3'), "Upgrade"),
         ("config.json", setting(layers="many"), "damaged: --layers"),
         ("config.json", setting(layers=2), "does not fit config.json"),
         ("config.json", setting(d_model=2**20), "memory is free"),
