@@ -202,5 +202,6 @@ assert np.isclose(loss.item(), cross_entropy(s, smoothed))
 assert np.allclose(logits.grad, p - smoothed)
 
 # %% [markdown]
-# **Read next:** [`ops/probability.py`](../minitransformer/ops/probability.py). It computes $\log p$
-# straight from the scores, because a tiny $p$ can round to 0, which has no logarithm.
+# **Read next:** [`ops/softmax.py`](../minitransformer/ops/softmax.py) and
+# [`ops/loss.py`](../minitransformer/ops/loss.py). The loss computes $\log p$ straight from the
+# scores, because a tiny $p$ can round to 0, which has no logarithm.

@@ -219,5 +219,6 @@ assert np.allclose(tensors[0].grad[0, :, 0], dq)
 print(mt.gradcheck(mt.ops.attention, *tensors, mask=mt.ops.Mask(causal=True)))
 
 # %% [markdown]
-# **Read next:** [`ops/dot_product.py`](../minitransformer/ops/dot_product.py). Its `Mask` holds
-# only the lengths and a causal flag, and builds the Boolean array from them as you did.
+# **Read next:** [`ops/attention.py`](../minitransformer/ops/attention.py). Its `Mask` usually holds
+# only the lengths and a causal flag, and `visible_keys` builds the Boolean array from them as you
+# did.

@@ -201,4 +201,4 @@ assert heads.mean(0).argmax(-1).tolist() == [5, 4, 3, 2, 1, 0]
 # pattern came out of the gradients.
 #
 # **Read next:** [`nn/attention.py`](../minitransformer/nn/attention.py) (skip the cache until
-# chapter 10) and [`nn/positions.py`](../minitransformer/nn/positions.py).
+# chapter 10) and `SinusoidalPositions` in [`nn/layers.py`](../minitransformer/nn/layers.py).

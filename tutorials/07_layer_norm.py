@@ -243,4 +243,4 @@ assert np.median(final["post-norm, warm-up"]) < 0.5 and np.median(final["pre-nor
 #
 # **Read next:** [`ops/norm.py`](../minitransformer/ops/norm.py), `PostNorm` and `PreNorm` in
 # [`nn/blocks.py`](../minitransformer/nn/blocks.py), and
-# [`ops/noise.py`](../minitransformer/ops/noise.py) for dropout.
+# [`ops/dropout.py`](../minitransformer/ops/dropout.py).

@@ -288,5 +288,6 @@ else:
 # To borrow a GPU for a longer run, use the [Colab notebook](colab.ipynb).
 #
 # **Read next:** [`optim/adam.py`](../minitransformer/optim/adam.py),
-# [`data/batching.py`](../minitransformer/data/batching.py), and `_step` in
-# [`training/loop.py`](../minitransformer/training/loop.py).
+# [`optim/schedules.py`](../minitransformer/optim/schedules.py),
+# [`data/batching.py`](../minitransformer/data/batching.py), and `train_step` in
+# [`training/step.py`](../minitransformer/training/step.py).

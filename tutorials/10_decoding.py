@@ -318,7 +318,8 @@ assert shares.max() > 0.7
 # already mixed each word into its neighbours' vectors, so a head can fetch a word from somewhere
 # else. A map shows where a head looked, and not why the model answered as it did.
 #
-# **Read next:** [`decoding.py`](../minitransformer/decoding.py), which searches many sentences at
-# once and stops each as early as it can; `NextToken` in
-# [`tasks/next_token.py`](../minitransformer/tasks/next_token.py), which does for a real model what
-# `toy_batch` did for ours; and [`scoring.py`](../minitransformer/scoring.py).
+# **Read next:** [`decoding/beam.py`](../minitransformer/decoding/beam.py), which searches many
+# sentences at once and stops each as early as it can; `NextToken` in
+# [`decoding/next_token.py`](../minitransformer/decoding/next_token.py), which does for a real model
+# what `toy_batch` did for ours; and
+# [`scoring/bleu_chrf.py`](../minitransformer/scoring/bleu_chrf.py).

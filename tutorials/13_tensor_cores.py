@@ -299,8 +299,9 @@ check(replay_on)
 # model, its training, its search, and the kernels at its heart. The rest of the library is these
 # same ideas, with their edge cases.
 #
-# **Read next:** [`cuda/tensor_core/`](../kernels/minitransformer_kernels/cuda/tensor_core/), in the
+# **Read next:**
+# [`cuda/tensor_core/`](../kernels/minitransformer_kernels/cuda/tensor_core/__init__.py), in the
 # order that its `__init__.py` gives. Then
 # [`cuda/scaling.py`](../kernels/minitransformer_kernels/cuda/scaling.py) for the loss scale, and
-# [`cuda/graphs.py`](../kernels/minitransformer_kernels/cuda/graphs.py).
-# [Running on a GPU](../docs/gpu.md) has the flags.
+# [`cuda/graphs.py`](../kernels/minitransformer_kernels/cuda/graphs.py). [Running on a
+# GPU](../docs/gpu.md) has the flags.

@@ -220,6 +220,7 @@ scratch.cleanup()
 # %% [markdown]
 # Real sentences are much harder. [The manual](../docs/parsing.md) trains on a real treebank.
 #
-# **Read next:** [`tasks/next_bracket.py`](../minitransformer/tasks/next_bracket.py) for the rules
-# of the search, [`brackets.py`](../minitransformer/brackets.py) for the score, and
-# [`tasks/ablation/variations.py`](../minitransformer/tasks/ablation/variations.py) for Table 3.
+# **Read next:** [`tasks/parsing/next_bracket.py`](../minitransformer/tasks/parsing/next_bracket.py)
+# for the rules of the search, [`scoring/brackets.py`](../minitransformer/scoring/brackets.py) for
+# the score, and [`tasks/ablation/variations.py`](../minitransformer/tasks/ablation/variations.py)
+# for Table 3.

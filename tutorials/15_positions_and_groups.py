@@ -214,5 +214,5 @@ assert sizes == {4: 512_000, 1: 128_000} and loss < losses["rope"][8:16].mean() 
 # `--positions alibi`, and `--kv-heads`.
 #
 # **Read next:** [`nn/relative.py`](../minitransformer/nn/relative.py) for the layers,
-# [`ops/relative.py`](../minitransformer/ops/relative.py) for the rotation, and `_share` and
-# `_penalty` in [`ops/dot_product.py`](../minitransformer/ops/dot_product.py).
+# [`ops/rotary.py`](../minitransformer/ops/rotary.py) for the rotation, and `_share` and
+# `_distances` in [`ops/attention_variants.py`](../minitransformer/ops/attention_variants.py).

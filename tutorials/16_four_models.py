@@ -276,4 +276,4 @@ if DOWNLOAD:
 # [`models/vit.py`](../minitransformer/models/vit.py) and
 # [`models/t5.py`](../minitransformer/models/t5.py); then
 # [`ops/activations.py`](../minitransformer/ops/activations.py), and
-# [`sampling.py`](../minitransformer/sampling.py).
+# [`decoding/sampling.py`](../minitransformer/decoding/sampling.py).
