@@ -4,14 +4,18 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 if _TYPE_CHECKING:
-    from minitransformer import nn, ops, optim, plots
+    from minitransformer import interfaces, nn, ops, optim, plots
     from minitransformer.autograd import (
         Function,
         Tensor,
         concatenate,
         dropout_on,
+        einsum,
+        fresh_dropout,
         gradcheck,
         no_grad,
+        stack,
+        where,
     )
     from minitransformer.backend import array_module, use_kernels
     from minitransformer.config import ModelConfig
@@ -20,6 +24,7 @@ if _TYPE_CHECKING:
     from minitransformer.decoding.beam import beam_search
     from minitransformer.errors import UserError
     from minitransformer.models import BERT, GPT, T5, Transformer, ViT
+    from minitransformer.nn.hooks import intervene, record
     from minitransformer.pretrained import load_pretrained
     from minitransformer.tasks.ablation import ablate
     from minitransformer.tasks.language.filler import MaskFiller

@@ -149,9 +149,7 @@ class Trainer:
                 f"Schedule: {config.schedule}."
             )
         if self.plugins.callbacks and self.plan.graphs:
-            say(
-                "Going on without CUDA graphs, which is slower: a callback may change the model."
-            )
+            say("Going on without CUDA graphs, which is slower: a callback may change the model.")
 
     def _out_of_patience(self) -> bool:
         return self.state.stale >= (self.config.patience or math.inf)

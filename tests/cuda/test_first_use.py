@@ -218,7 +218,7 @@ def test_the_holder_of_an_exclusive_card_runs_the_check_itself(
     machine, child, monkeypatch, found, complaint
 ):
     def problems(part, plan):
-        assert dispatch._fused.get()  # whatever mode the caller is in
+        assert dispatch.fused_kernels.get()  # whatever mode the caller is in
         assert first_use.kernel_problem(pytest.fail, "gemm") is None  # and no check in a check
         if isinstance(found, Exception):
             raise found

@@ -79,10 +79,10 @@ def test_a_timing_that_crashes_or_hangs_is_a_finding(monkeypatch):
     def hang(*arguments, timeout):
         raise subprocess.TimeoutExpired(arguments, timeout, b"9 tokens/s\n")
 
-    monkeypatch.setattr(report.card, "run_python", hang)
+    monkeypatch.setattr(report.gpu, "run_python", hang)
     assert report._speed("training", "cuda", "fused", Plan()).startswith("9 tokens/s; stopped")
     crash = SimpleNamespace(returncode=1, stdout="9 tokens/s\n", stderr="Traceback\nMemoryError\n")
-    monkeypatch.setattr(report.card, "run_python", lambda *_, **__: crash)
+    monkeypatch.setattr(report.gpu, "run_python", lambda *_, **__: crash)
     assert report._speed("training", "cuda", "fused", Plan()) == "9 tokens/s; FAILED (MemoryError)"
 
 
