@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from minitransformer.backend import Array, to_device
-from minitransformer.errors import UserError
 
 __all__ = [
     "draw_for",
@@ -23,6 +22,8 @@ __all__ = [
 
 recording = ContextVar("recording", default=True)
 dropout_draw: ContextVar[Array | None] = ContextVar("dropout_draw", default=None)
+# A draw, and how many `fresh_dropout` blocks have been opened directly under it.
+_fresh_blocks: ContextVar[tuple[Array | None, int]] = ContextVar("fresh_blocks", default=(None, 0))
 _FRESH = np.uint32(0x9E3779B9)  # any constant but 0, which `scramble` would leave as it is
 
 
@@ -51,24 +52,31 @@ def dropout_on(
     `first_sentence` places this batch within the step, so that splitting a step changes no mask.
     Naming the model's `device` saves each layer an upload.
     """
-    with switched(dropout_draw, to_device(draw_for(step, seed, first_sentence), device)):
+    with _drawing(to_device(draw_for(step, seed, first_sentence), device)):
         yield
 
 
 @contextmanager
-def fresh_dropout(n: int = 1) -> Iterator[None]:
-    """In this block, dropout layers draw other masks than they do outside it in the same step.
+def fresh_dropout() -> Iterator[None]:
+    """In this block, dropout layers draw new masks: use it for a second forward pass in one step.
 
-    Use it for a second forward pass, as in R-Drop. Each `n` gives its own masks, and so does each
-    nested block. It does nothing while dropout is off.
+    A block's masks depend on the step, the seed and how many blocks came before it, so a resumed
+    run draws the same ones. It does nothing while dropout is off.
     """
-    if not isinstance(n, int | np.integer) or not 0 <= n < 2**32:
-        raise UserError(f"fresh_dropout takes a whole number from 0 to 2**32 - 1, not {n!r}.")
     draw = dropout_draw.get()
-    if draw is not None:  # array operations only: a CUDA graph replays them on each step's draw
-        draw = draw.copy()
-        draw[:1] = scramble(scramble(draw[:1] ^ _FRESH) + np.uint32(n))
-    with switched(dropout_draw, draw):
+    if draw is not None:
+        counted, count = _fresh_blocks.get()
+        count = count + 1 if counted is draw else 1
+        _fresh_blocks.set((draw, count))
+        draw = draw.copy()  # array operations only: a CUDA graph replays them on each step's draw
+        draw[:1] = scramble(scramble(draw[:1] ^ _FRESH) + np.uint32(count))
+    with _drawing(draw):
+        yield
+
+
+@contextmanager
+def _drawing(draw: Array | None) -> Iterator[None]:
+    with switched(dropout_draw, draw), switched(_fresh_blocks, (draw, 0)):
         yield
 
 

@@ -29,7 +29,8 @@ class Function:
 
     `forward` takes arrays, returns one array, and keeps what `backward` needs on `self`.
     `backward` takes dy = dL/d(output) and returns dL/d(input) for each positional input.
-    Keyword arguments are settings and get no gradient. Neither method may change its arguments.
+    L is the loss. Keyword arguments are settings and get no gradient.
+    Neither method may change its arguments.
     """
 
     forward: Callable[..., Array]
@@ -61,7 +62,7 @@ def run_forward(
     needs_grad, sources = recording.get() and any(map(_wants_grad, inputs)), []
     if needs_grad:
         sources = [(x.node or x) if _wants_grad(x) else None for x in inputs]
-        # The caller may reuse a plain array before `backward`.
+        # Copy the plain arrays, since the caller may overwrite them before `backward`.
         inputs = [x if isinstance(x, Tensor) else copied(x) for x in inputs]
         options = {name: copied_indices(value) for name, value in options.items()}
     arrays = [x._data if isinstance(x, Tensor) else x for x in inputs]

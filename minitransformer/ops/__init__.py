@@ -1,15 +1,15 @@
 """The Transformer's ops, as functions on tensors.
 
-Each forward, backward and derivation is in `dense.py` (linear, ReLU, embedding), `probability.py`
-(softmax, cross-entropy), `dot_product.py` (attention), `norm.py` or `noise.py` (dropout).
-Later models' ops are in `activations.py` and `rotary.py`, and RMS norm in `norm.py`. `fused.py`
-only combines others.
+Each op's forward pass, backward pass and derivation are together, in `dense.py` (linear, ReLU,
+embedding), `softmax.py`, `attention.py`, `norm.py`, `dropout.py` or `loss.py`. Later models' ops
+are in `activations.py`, `attention_variants.py`, `rms_norm.py` and `rotary.py`. `fused.py` only
+combines other ops. `functions.py` and `attention_function.py` check each op's arguments.
 """
 
 import minitransformer.hardware  # noqa: F401 (it says which GPU kernels are sound)
 from minitransformer.ops.attention import Mask
 from minitransformer.ops.attention_function import attention
-from minitransformer.ops.dropout import Noise
+from minitransformer.ops.dropout_mask import Noise
 from minitransformer.ops.functions import (
     cross_entropy,
     dropout,

@@ -7,7 +7,7 @@ from typing import Any
 
 from minitransformer.autograd import Tensor
 from minitransformer.autograd.modes import recording, switched
-from minitransformer.ops.dropout import Noise
+from minitransformer.ops.dropout_mask import Noise
 from minitransformer.ops.fused import Residual, ResidualPreNorm
 from minitransformer.ops.norm import LayerNorm
 

@@ -1,4 +1,8 @@
-"""The ops that hold most of the weights: the affine map, its rectifier, and the lookup table."""
+"""The linear (fully connected) op, the ReLU activation and the embedding lookup.
+
+In every op, `dx` means dL/dx, the gradient of the loss L with respect to x. `@fusable` lets a
+faster kernel that computes the same thing take the op's place.
+"""
 
 from minitransformer.autograd import Function
 from minitransformer.backend import Array, array_module, fusable
@@ -11,12 +15,13 @@ class Linear(Function):
     """y = x @ weight + bias, for x (..., I), weight (I, O) and bias (O,).
 
     y_no = sum_i x_ni weight_io + bias_o, where n runs over every row of the batch.
-    x_ni moves all the outputs of its row; weight_io and bias_o move output o of every row:
+    x_ni affects all the outputs of its row; weight_io and bias_o affect output o of every row.
+    The chain rule sums over whatever a value affects:
         dx = dy @ weight^T        dweight = x^T @ dy        dbias = sum of dy over the rows
     """
 
     def forward(self, x: Array, weight: Array, bias: Array) -> Array:
-        rows = x.reshape(-1, x.shape[-1])  # (N, I): one big product beats many small ones
+        rows = x.reshape(-1, x.shape[-1])  # (N, I): one large product is faster than many
         self.saved = rows, weight
         return (rows @ weight + bias).reshape(*x.shape[:-1], weight.shape[1])
 
@@ -30,7 +35,7 @@ class Linear(Function):
 class ReLU(Function):
     """y = max(x, 0). The slope is 1 where x > 0 and 0 elsewhere, so dx = dy * [x > 0].
 
-    At exactly 0 there is no slope. Any value from 0 to 1 would do, and we take 0.
+    At exactly 0 the derivative is undefined. Any value from 0 to 1 would do, and we take 0.
     """
 
     def forward(self, x: Array) -> Array:

@@ -1,48 +1,21 @@
-"""Dropout, with a mask that is computed from its coordinates and never stored."""
-
-import math
-from typing import NamedTuple
-
-import numpy as np
+"""Dropout (paper section 5.4): during training, set a random share of the activations to zero."""
 
 from minitransformer.autograd import Function
-from minitransformer.autograd.modes import scramble
-from minitransformer.backend import Array, array_module, fusable
+from minitransformer.backend import Array, fusable
+from minitransformer.ops.dropout_mask import Noise, keep_mask
 
-__all__ = ["Dropout", "Noise", "keep_mask"]
-
-
-class Noise(NamedTuple):
-    """All that decides a dropout mask, apart from the shape."""
-
-    rate: float  # the chance of dropping an entry
-    site: int  # tells the dropout layers of one model apart; under 2^32
-    draw: Array  # uint32 (2,): a hash of seed and step; the batch's first sentence within the step
-
-
-def keep_mask(shape: tuple[int, ...], noise: Noise) -> Array:
-    """Which entries survive, as a hash of (seed, step, site, sentence, position, feature).
-
-    A random generator would make the mask depend on the order of the draws. With a hash,
-    padding, threads and devices change nothing, and a resumed run drops the same entries.
-    """
-    xp = array_module(noise.draw)
-    B = shape[0] if len(shape) > 1 else 1
-    T, D = math.prod(shape[1:-1]), math.prod(shape[-1:])
-    sentence = noise.draw[1:] + xp.arange(B, dtype=np.uint32)
-    h = scramble(noise.draw[:1] ^ np.uint32(noise.site))  # (1,)
-    h = scramble(h + sentence)  # (B,)
-    h = scramble(h[:, None] + xp.arange(T, dtype=np.uint32))  # (B, T)
-    h = scramble(h[:, :, None] + xp.arange(D, dtype=np.uint32))  # (B, T, D)
-    return (h >= np.uint32(int(noise.rate * 2**32))).reshape(shape)
+__all__ = ["Dropout"]
 
 
 @fusable
 class Dropout(Function):
-    """y = x * keep / (1 - rate). Dividing keeps the mean as it is with dropout off.
+    """y = x * keep / (1 - rate), where each entry of `keep` is 0 with probability `rate`, else 1.
 
-    For a given mask this is a product with a constant, so dx = dy * keep / (1 - rate).
-    With `noise=None` nothing is dropped.
+    Dividing by 1 - rate keeps the expected value of y at x, so nothing needs rescaling when dropout
+    is off. This is called inverted dropout. The mask is a constant, so dx = dy * keep / (1 - rate).
+
+    `noise` holds the rate and the mask's random seed. The same seed gives the same mask, so
+    backward draws it again and nothing is stored. With `noise=None` nothing is dropped.
     """
 
     def forward(self, x: Array, *, noise: Noise | None) -> Array:

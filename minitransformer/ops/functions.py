@@ -6,7 +6,8 @@ from minitransformer.ops.activations import GELU, SwiGLU
 from minitransformer.ops.checks import as_fraction, as_ids, as_number, expect
 from minitransformer.ops.deferred import DeferredSum, deferring
 from minitransformer.ops.dense import Embedding, Linear, ReLU
-from minitransformer.ops.dropout import Dropout, Noise
+from minitransformer.ops.dropout import Dropout
+from minitransformer.ops.dropout_mask import Noise
 from minitransformer.ops.fused import (
     LinearCrossEntropy,
     LinearReLU,

@@ -4,7 +4,8 @@ from minitransformer.autograd import Function
 from minitransformer.autograd.multi_output import MultiOutput
 from minitransformer.backend import Array, fusable
 from minitransformer.ops.dense import Linear, ReLU
-from minitransformer.ops.dropout import Dropout, Noise
+from minitransformer.ops.dropout import Dropout
+from minitransformer.ops.dropout_mask import Noise
 from minitransformer.ops.loss import CrossEntropy
 from minitransformer.ops.norm import LayerNorm
 

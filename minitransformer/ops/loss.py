@@ -9,13 +9,14 @@ __all__ = ["CrossEntropy", "TokenCrossEntropy"]
 
 @fusable
 class CrossEntropy(Function):
-    """L = -sum_v q_v log p_v with p = softmax(logits), summed over the rows.
+    """L = -sum_v q_v log p_v with p = softmax(logits), summed over the tokens.
 
     Label smoothing (paper section 5.4) spreads a little of the target over all V classes:
         q = (1 - smoothing) * one_hot(target) + smoothing / V
-    log p_v = logit_v - log sum exp(logits), and q sums to 1, so
+    The gradient of log p_v with respect to logit_j is [v == j] - p_j. Weight that by -q_v and sum
+    over v. Since q sums to 1, that leaves
         dlogits = p - q
-    Rows whose target is `ignore` (padding) add nothing.
+    Tokens whose target is `ignore` (padding) add nothing.
     """
 
     def forward(
@@ -28,8 +29,8 @@ class CrossEntropy(Function):
         V = logits.shape[-1]
         log_p = LogSoftmax().forward(logits)  # (..., V)
         one_hot = (targets[..., None] == xp.arange(V)).astype(logits.dtype)
-        q = (1 - smoothing) * one_hot + smoothing / V
-        real = (targets != ignore)[..., None]
+        q = (1 - smoothing) * one_hot + smoothing / V  # (..., V)
+        real = (targets != ignore)[..., None]  # (..., 1): False for padding
         self.saved = log_p, q, real
         return -(q * xp.where(real & (q > 0), log_p, 0)).sum(-1)  # 0 log 0 counts as 0
 
@@ -39,7 +40,7 @@ class CrossEntropy(Function):
 
 
 class TokenCrossEntropy(CrossEntropy):
-    """The same losses, one for each target. Each row's p - q is then scaled by its own dloss."""
+    """Each token's loss, not summed. Each has its own dloss, so dlogits = dloss * (p - q)."""
 
     def forward(
         self, logits: Array, *, targets: Array, smoothing: float = 0.0, ignore: int = -1

@@ -3,16 +3,15 @@
 from minitransformer.autograd import Function
 from minitransformer.backend import Array, fusable
 
-__all__ = [
-    "LayerNorm",
-]
+__all__ = ["LayerNorm"]
 
 
 @fusable
 class LayerNorm(Function):
     """y = gain * n + bias, where n = (x - mean(x)) * r and r = 1 / sqrt(var(x) + eps).
 
-    Nudging x_j moves n_i in three ways: directly, by shifting the mean, and by changing r.
+    The mean and variance are taken over the D features of each position.
+    x_j affects n_i in three ways: directly, through the mean, and through r. Each gives one term:
         dn_i/dx_j = r * ([i == j] - 1/D - n_i * n_j / D)
     The chain rule weights these by dn = dy * gain and sums over i:
         dx = r * (dn - mean(dn) - n * mean(dn * n))

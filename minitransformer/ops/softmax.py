@@ -9,9 +9,9 @@ __all__ = ["LogSoftmax", "Softmax"]
 class Softmax(Function):
     """p_i = exp(s_i) / sum_j exp(s_j), along one axis (by default the last).
 
-    Raising s_j raises p_j, at the expense of all the others:
+    Raising the score s_j raises p_j and lowers all the others. The Jacobian is
         dp_i/ds_j = p_i * ([i == j] - p_j)
-    Weight by dp_i and sum over i:
+    where [i == j] is 1 or 0. The chain rule multiplies by the gradient dp_i and sums over i:
         ds = p * (dp - sum(dp * p))
     Entries where `visible` is False get p = 0. A row with nothing visible is all zeros.
     """
@@ -22,7 +22,7 @@ class Softmax(Function):
             s = xp.where(visible, s, -xp.inf)
         top = s.max(axis, keepdims=True)  # subtracting it changes nothing, but exp cannot overflow
         e = xp.exp(s - xp.where(top == -xp.inf, 0, top))
-        p = e / xp.maximum(e.sum(axis, keepdims=True), 1)  # the sum is under 1 only if it is 0
+        p = e / xp.maximum(e.sum(axis, keepdims=True), 1)  # only a masked row sums to under 1
         self.saved, self.axis = p, axis
         return p
 

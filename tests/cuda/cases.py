@@ -9,7 +9,8 @@ from minitransformer.ops.activations import GELU, SwiGLU
 from minitransformer.ops.attention import Mask
 from minitransformer.ops.attention_variants import Attention
 from minitransformer.ops.dense import Embedding, Linear
-from minitransformer.ops.dropout import Dropout, Noise
+from minitransformer.ops.dropout import Dropout
+from minitransformer.ops.dropout_mask import Noise
 from minitransformer.ops.fused import (
     LinearCrossEntropy,
     LinearReLU,

@@ -11,7 +11,7 @@ from minitransformer.decoding.top_k import likeliest
 from minitransformer.diagnostics import kernel_check
 from minitransformer.ops.attention import Mask
 from minitransformer.ops.attention_variants import Attention
-from minitransformer.ops.dropout import keep_mask
+from minitransformer.ops.dropout_mask import keep_mask
 from minitransformer.ops.norm import LayerNorm
 from tests.cuda.cards import device_for, require
 from tests.cuda.cases import CASES, HALF_CASES, NOISE, normal

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import minitransformer as mt
-from minitransformer.ops.dropout import keep_mask
+from minitransformer.ops.dropout_mask import keep_mask
 
 
 def tensor(*shape, seed=0):
@@ -61,6 +61,26 @@ def test_cross_entropy_by_hand():
     p = np.array([[0.5, 0.25, 0.25], [0.1, 0.1, 0.8]])
     loss = mt.ops.cross_entropy(mt.Tensor(np.log(p) + 1e4), [0, -1], smoothing=0.3)
     assert loss.item() == pytest.approx(-np.log(p[0]) @ [0.8, 0.1, 0.1])
+
+
+def test_the_per_token_loss_by_hand():
+    p, weights = np.array([[[0.5, 0.25, 0.25], [0.1, 0.1, 0.8], [0.2, 0.3, 0.5]]]), [[2, 3, 4]]
+    logits, q = mt.Tensor(np.log(p), requires_grad=True), 0.1 + 0.7 * np.eye(3)
+    losses = mt.ops.cross_entropy(logits, [[0, 1, 2]], 0.3, ignore=1, per_token=True)
+    np.testing.assert_allclose(losses.data, -(q * np.log(p)).sum(-1) * [1, 0, 1], strict=True)
+    total = mt.ops.cross_entropy(logits, [[0, 1, 2]], 0.3, ignore=1)
+    assert losses.sum().item() == pytest.approx(total.item())
+    (losses * weights).sum().backward()
+    np.testing.assert_allclose(logits.grad, (p - q) * [[2], [0], [4]], atol=1e-12)
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1, -2, (0, 2)])
+def test_softmax_along_any_axis(axis):
+    x = tensor(3, 3, 3)
+    p = np.exp(x.data) / np.exp(x.data).sum(axis, keepdims=True)
+    np.testing.assert_allclose(mt.ops.softmax(x + 1e3, axis).data, p)
+    np.testing.assert_allclose(mt.ops.log_softmax(x + 1e3, axis).data, np.log(p))
+    assert mt.gradcheck(mt.ops.softmax, x, axis) and mt.gradcheck(mt.ops.log_softmax, x, axis)
 
 
 @pytest.mark.parametrize(
