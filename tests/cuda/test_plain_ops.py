@@ -72,6 +72,10 @@ CALLS = {
     "layer_norm": (ops.layer_norm, _X, _D, _D),
     "residual": (lambda x, update: ops.residual(x, update, _noise(x)), _X, _X),
     "residual_norm": (lambda *xs: ops.residual_norm(*xs, _noise(xs[0])), _X, _X, _D, _D),
+    "the paper's attention": (
+        lambda q, k, v: ops.attention(q, k, v, _MASK),
+        *[(2, 3, 2, 4), (2, 5, 2, 4), (2, 5, 2, 3)],
+    ),
     "attention": (
         lambda q, k, v: ops.attention(q, k, v, _MASK, np.array([0.5, 0.1])),
         *[(2, 3, 2, 4), (2, 5, 1, 4), (2, 5, 1, 3)],
