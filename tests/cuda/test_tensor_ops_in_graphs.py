@@ -23,7 +23,7 @@ class ThreePasses(Bigram):
 def test_a_replayed_step_draws_the_fresh_masks_of_that_step(card):
     steps = [[batch(0), batch(0)]] * 3
     run = train(ThreePasses(), "cuda", steps, Plan(graphs=True))
-    assert (len(run.gradients.card.graphs.captured), run.said) == (1, [])
+    assert (len(run.stepper.card.graphs.captured), run.said) == (1, [])
     assert_same(run, train(ThreePasses(), "cpu", steps))
     assert (abs(run.losses - train(Bigram(), "cpu", steps).losses) > 1e-3).all()
 
@@ -43,7 +43,7 @@ def test_a_recurrent_layer_is_captured(card, precision, tolerance):
     require(card, precision)
     steps = [[batch(seed)] for seed in range(3)]
     run = train(Bigram(_recurrent), "cuda", steps, Plan(precision, graphs=True))
-    assert (len(run.gradients.card.graphs.captured), run.said) == (1, [])
+    assert (len(run.stepper.card.graphs.captured), run.said) == (1, [])
     assert_same(run, train(Bigram(_recurrent), "cpu", steps), tolerance, tolerance / 3)
 
 
