@@ -9,6 +9,7 @@ from minitransformer import interfaces
 from minitransformer.errors import UserError
 from minitransformer.interfaces import TextModel
 from minitransformer.models.size import check_memory
+from minitransformer.progress import Progress
 from minitransformer.runs.folder import RunFolder
 from minitransformer.runs.settings import stored_config
 from minitransformer.runs.tasks import HOLDS
@@ -66,9 +67,16 @@ class StoredModel:
             raise UserError(
                 f"{folder.model_path} does not fit config.json{given}. {error}"
             ) from error
-        if self.probe is None or Probe(network, task, size).matches(self.probe, same_name):
+        if self.probe is None:
             return network
-        raise changed_model(folder, maker) if same_name else other_model(folder, maker)
+        if not Probe(network, task, size).matches(self.probe, same_name):
+            raise changed_model(folder, maker) if same_name else other_model(folder, maker)
+        if self.probe["length"] < config.max_length and (not same_name or config.set != stored.set):
+            Progress().say(
+                f"Warning: {folder.path} was made by another model, or with other keywords. They "
+                f"agree on {self.probe['length']} tokens, but longer inputs were not compared."
+            )
+        return network
 
     def pass_on(
         self, model: TextModel, maker: Maker, recorder: Recorder | None, say: Callable[[str], None]

@@ -12,6 +12,7 @@ from minitransformer import backend, ops
 from minitransformer.autograd import no_grad
 from minitransformer.data.batching import Batch
 from minitransformer.data.tokenizer import EOS
+from minitransformer.hardware.threads import blas_threads
 from minitransformer.interfaces import TextModel
 from minitransformer.runs.tensor_files import Weights, checksum
 from minitransformer.tasks.common.logits import Logits
@@ -64,7 +65,7 @@ class Probe:
         """At each kept position, a few weighted sums over every token's log-probability."""
         batch = self._batch(length - 1)
         kept = np.linspace(0, batch.labels.shape[1] - 1, _POSITIONS).astype(int)
-        with no_grad(), backend.use_kernels("plain"), np.errstate(all="ignore"):
+        with no_grad(), backend.use_kernels("plain"), blas_threads(1), np.errstate(all="ignore"):
             logits = Logits(self.model, self._task)(batch, kept)  # (1, positions, V)
             log_p = ops.log_softmax(logits).numpy()[0].astype(float).clip(_FLOOR)
         V = log_p.shape[-1]

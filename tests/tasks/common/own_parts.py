@@ -88,8 +88,8 @@ class Recurrent(mt.nn.Module):
         self.scorer = mt.nn.Linear(D, config.vocab_size, rng)
 
     def encode(self, source, lengths):
-        x = self.words(source)
-        return self.reader(x, x[:, :1] * 0)[np.arange(len(source)), lengths - 1][:, None]
+        x, rows = self.words(source), mt.array_module(lengths).arange(len(lengths))
+        return self.reader(x, x[:, :1] * 0)[rows, lengths - 1][:, None]
 
     def decode(self, target, memory, source_lengths, cache=None):
         return self.writer(self.words(target), memory)

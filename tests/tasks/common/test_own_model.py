@@ -9,7 +9,9 @@ import minitransformer as mt
 from minitransformer.runs.folder import RunFolder
 from minitransformer.tasks.common.logits import Logits
 from tests.corpus import MICRO, PAIRS, metrics, model_bytes, write_aligned
+from tests.tasks.common import own_parts
 from tests.tasks.common.own_parts import Penalised, Recurrent, TwoPasses, Words
+from tests.training import test_mpi
 
 FEW = [("a dog", "ein Hund"), ("a cat", "eine Katze"), ("the dog", "der Hund"), ("cats", "Katzen")]
 SOURCES, TARGETS = map(list, zip(*FEW, strict=True))
@@ -21,6 +23,7 @@ def few(tmp_path):
     return MICRO | {"train": files, "valid": files, "max_length": 16, "max_steps": 2, "threads": 1}
 
 
+@pytest.mark.slow
 def test_a_recurrent_model_trains_validates_resumes_and_translates(few, tmp_path):
     settings = few | {"model": Recurrent, "lr": 0.03, "schedule": "paper", "valid_every": 40}
     whole, parts = tmp_path / "whole", tmp_path / "parts"
@@ -130,6 +133,7 @@ class Noisy(mt.Transformer):
         return super().loss(batch, smoothing * self.rng.random())
 
 
+@pytest.mark.slow
 def test_the_trial_changes_no_number(few, tmp_path, monkeypatch):
     mt.train(out=tmp_path / "tried", model=Noisy, **few)
     monkeypatch.setattr("minitransformer.tasks.common.fitting.try_model", lambda *_: None)
@@ -137,6 +141,7 @@ def test_the_trial_changes_no_number(few, tmp_path, monkeypatch):
     assert model_bytes(tmp_path / "tried") == model_bytes(tmp_path / "untried")
 
 
+@pytest.mark.slow
 def test_a_function_that_returns_one_object_every_time_trains_as_its_class_does(few, tmp_path):
     made = {}
 
@@ -148,6 +153,7 @@ def test_a_function_that_returns_one_object_every_time_trains_as_its_class_does(
     np.testing.assert_equal(*(RunFolder(tmp_path / n).read_model() for n in ("same", "class")))
 
 
+@pytest.mark.slow
 def test_a_tokenizer_of_ones_own_trains_resumes_and_translates(few, tmp_path, capsys):
     words, out = Words(SOURCES + TARGETS), tmp_path / "run"
     mt.train(out=out, tokenizer=words, **few | {"lr": 0.03})
@@ -165,6 +171,17 @@ def test_a_tokenizer_of_ones_own_trains_resumes_and_translates(few, tmp_path, ca
     capsys.readouterr()
     loaded.translate(["a dog", "a zebra"])
     assert "never seen zebra (line 2" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_every_mpi_process_builds_the_named_model_with_its_keywords(corpus, tmp_path):
+    model, keywords = f"{own_parts.__file__}:Penalised", ["weight=30"]
+    flags = "--model", model, "--set", *keywords
+    status, output = test_mpi.finish(2, *test_mpi.command(corpus, tmp_path / "two", *flags))
+    assert status == 0, output
+    alone = test_mpi.SETTINGS | {"accumulate": 2}
+    mt.train(out=tmp_path / "one", train=corpus, model=model, set=keywords, **alone)
+    test_mpi.assert_same_training(tmp_path / "two", tmp_path / "one")
 
 
 def test_a_sentencepiece_tokenizer_is_kept_in_the_run(few, tmp_path):

@@ -78,6 +78,15 @@ def test_keywords_are_kept_and_a_window_one_wider_is_noticed(windowed):
         mt.train(out=windowed, model=Windowed, resume=True, set={"window": 31})
 
 
+@pytest.mark.slow
+def test_a_window_that_is_wider_than_the_probe_gets_a_warning(data, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("minitransformer.tasks.common.probe._LONGEST", 16)
+    mt.train(out=tmp_path, model=Windowed, set={"window": 20}, **data)
+    for keywords, warned in ((None, False), ({"window": 21}, True)):
+        mt.Translator.load(tmp_path, model=Windowed, set=keywords)
+        assert ("longer inputs were not compared" in capsys.readouterr().err) == warned
+
+
 def test_a_missing_model_is_asked_for_as_it_was_named(windowed, data, tmp_path):
     for attempt in (
         lambda: mt.Translator.load(windowed),
@@ -113,6 +122,7 @@ def test_a_changed_loss_starts_from_and_loads_as_the_stock_model(stock, data, tm
         mt.train(out=tmp_path, resume=True, max_steps=4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [1, 2])
 def test_a_changed_architecture_starts_from_a_stock_run(stock, data, tmp_path, capsys, start):
     mt.train(out=tmp_path, init_from=stock, model=Scaled, set={"start": start}, **data)
@@ -121,6 +131,7 @@ def test_a_changed_architecture_starts_from_a_stock_run(stock, data, tmp_path, c
     assert (metrics(tmp_path)[0]["valid_loss"] == metrics(stock)[-1]["valid_loss"]) == same
 
 
+@pytest.mark.slow
 def test_fine_tuning_inherits_the_keywords(windowed, data, tmp_path):
     tuned = mt.train(out=tmp_path, init_from=windowed, model=Windowed, **data)
     assert tuned.model.decoder[0].self_attention.layer.size == 30
@@ -146,6 +157,7 @@ def test_a_wrong_keyword(stock, data, tmp_path, model, key, message):
         mt.Translator.load(stock, model=model, set={key: 8})
 
 
+@pytest.mark.slow
 def test_our_t5_needs_naming_only_once(data, tmp_path):
     mt.train(out=tmp_path, model="t5", set={"buckets": 8}, **data)
     mt.train(out=tmp_path, resume=True, max_steps=3)
@@ -160,6 +172,7 @@ def test_our_t5_needs_naming_only_once(data, tmp_path):
         ("bert", mt.MaskFiller, mt.train_lm, "txt"),
     ],
 )
+@pytest.mark.slow
 def test_each_task_takes_a_model_and_knows_it_again(tmp_path, name, product, trainer, suffix):
     kind = type(product.load(STORED / f"format-1-{name}").model)
 
@@ -219,6 +232,7 @@ def test_a_malformed_probe_matches_nothing(note):
     assert not probe().matches(note, True)
 
 
+@pytest.mark.slow
 def test_a_model_that_cannot_be_probed_is_saved_and_known_by_name(data, tmp_path, capsys):
     class Fussy(mt.Transformer):
         def encode(self, source, lengths):
