@@ -4,7 +4,13 @@ import ast
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-NAMED_TUPLE = {"_replace", "_make", "_asdict", "_fields"}  # public, in spite of their spelling
+STANDARD = {
+    "_replace",
+    "_make",
+    "_asdict",
+    "_fields",
+    "_exit",
+}  # the standard library's, and public
 
 
 def is_private(name):
@@ -23,7 +29,7 @@ def borrowed(source):
     defined |= {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
     attributes = [n for n in nodes if isinstance(n, ast.Attribute)]
     defined |= {n.attr for n in attributes if is_own(n) and isinstance(n.ctx, ast.Store)}
-    used = {n.attr for n in attributes if not is_own(n)} - defined - NAMED_TUPLE
+    used = {n.attr for n in attributes if not is_own(n)} - defined - STANDARD
     used |= {alias.name for n in nodes if isinstance(n, ast.ImportFrom) for alias in n.names}
     return sorted(filter(is_private, used))
 

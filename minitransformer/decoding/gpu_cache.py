@@ -29,7 +29,7 @@ class CardCache(nn.KVCache):
             elif first:
                 past.length = 0  # a new batch brings a new memory
 
-    def _past(self, layer: nn.Module, grows: bool = True) -> Any:
+    def past_of(self, layer: nn.Module, grows: bool = True) -> Any:
         if layer not in self._layers:
             self._layers[layer] = (_Target if grows else _Memory)(self)
         if isinstance(self._layers[layer], _Target) != grows:

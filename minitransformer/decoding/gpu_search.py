@@ -5,7 +5,7 @@ whole step. The host replays it, and now and then asks whether any hypothesis is
 """
 
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from minitransformer_kernels.cuda.beam import Beams, Rules
@@ -24,6 +24,7 @@ from minitransformer.data.tokenizer import PAD, Specials
 from minitransformer.decoding.beam import Hypothesis, length_penalty
 from minitransformer.decoding.gpu_cache import CardCache
 from minitransformer.decoding.next_token import banned_after, output_table
+from minitransformer.interfaces import TranslationModel
 from minitransformer.nn.overrides import is_all_stock
 from minitransformer.ops.deferred import fusing
 
@@ -41,7 +42,7 @@ class CardSearch:
 
     def __init__(
         self,
-        model: Any,
+        model: TranslationModel,
         plan: Plan,
         ids: Specials,
         blank: Collection[int],
@@ -89,11 +90,10 @@ class CardSearch:
 class _Weights:
     """The model's weights, in the plan's precision."""
 
-    def __init__(self, model: Any, plan: Plan) -> None:
+    def __init__(self, model: TranslationModel, plan: Plan) -> None:
         self.plan, self.dtype = plan, numpy_dtype(plan.precision.replace("float", "f"))
-        arrays = [
-            tensor.data for tensor in model.named_tensors().values() if tensor.dtype.kind == "f"
-        ]
+        tensors = cast(nn.Module, model).named_tensors().values()  # frozen ones too
+        arrays = [tensor.data for tensor in tensors if tensor.dtype.kind == "f"]
         self.copies = [(x, x.astype(self.dtype, copy=False)) for x in arrays]
         self.table, self.filler = None, range(0)  # the tokens that only fill a vector
         if (table := output_table(model)) is not None:
@@ -106,7 +106,7 @@ class _Workspace:
 
     def __init__(
         self,
-        model: Any,
+        model: TranslationModel,
         weights: _Weights,
         shape: tuple[int, int, int],
         rules: Rules,

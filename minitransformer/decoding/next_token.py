@@ -1,7 +1,6 @@
 """The encoder-decoder as the step function that beam search calls."""
 
 from collections.abc import Callable, Collection
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from minitransformer.data.tokenizer import EOS, UNK, Specials
 from minitransformer.decoding.top_k import Projected
 from minitransformer.interfaces import TranslationModel
 from minitransformer.nn.hooks import is_hooked
-from minitransformer.nn.overrides import forward_differs, is_all_stock, probe_ids, scores_by_table
+from minitransformer.nn.overrides import forward_differs, is_all_stock, probe_ids, tied_table
 
 __all__ = ["NextToken", "banned_after", "cache_is_sound", "output_table", "same_when_long"]
 
@@ -86,9 +85,10 @@ def banned_after(prefix: tuple[int, ...], ids: Specials, blank: Collection[int])
     return ids.never
 
 
-def output_table(model: Any) -> Array | None:
+def output_table(model: TranslationModel) -> Array | None:
     """The table (V, D) whose product with the states is the logits, unless those are a user's."""
-    return model.embedding.table.data if scores_by_table(model) else None
+    table = tied_table(model)
+    return None if table is None else table.data
 
 
 def _forward_differs(model: TranslationModel) -> bool:

@@ -7,7 +7,7 @@ from minitransformer.data.tokenizer import PAD
 from minitransformer.models.bert import BERT
 from minitransformer.models.gpt import GPT
 from minitransformer.models.transformer import Transformer
-from minitransformer.nn.overrides import fused_form_of, is_stock, scores_by_table
+from minitransformer.nn.overrides import fused_form_of, is_stock, tied_table
 
 __all__: list[str] = []
 
@@ -15,19 +15,19 @@ __all__: list[str] = []
 @fused_form_of(Transformer.loss)
 def _translation_loss(self: Transformer, batch: Batch, smoothing: float = 0.0) -> Tensor | None:
     """The output projection and the loss as one op, which never holds all the logits at once."""
-    if not (is_stock(self, "Transformer") and scores_by_table(self)):
+    if not is_stock(self, "Transformer") or (table := tied_table(self)) is None:
         return None
     memory = self.encode(batch.source, batch.source_lengths)
     states = self.decode(batch.target, memory, batch.source_lengths)
-    return ops.linear_cross_entropy(states, self.embedding.table, batch.labels, smoothing, PAD)
+    return ops.linear_cross_entropy(states, table, batch.labels, smoothing, PAD)
 
 
 @fused_form_of(GPT.loss)
 def _language_loss(self: GPT, batch: Batch, smoothing: float = 0.0) -> Tensor | None:
-    if not (is_stock(self, "GPT") and scores_by_table(self)):
+    if not is_stock(self, "GPT") or (table := tied_table(self)) is None:
         return None
     states = self.decode(batch.target)
-    return ops.linear_cross_entropy(states, self.embedding.table, batch.labels, smoothing, PAD)
+    return ops.linear_cross_entropy(states, table, batch.labels, smoothing, PAD)
 
 
 @fused_form_of(BERT.logits)

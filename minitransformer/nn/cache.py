@@ -41,7 +41,7 @@ class KVCache:
         self, layer: MultiHeadAttention, x: Tensor, memory: Tensor | None, mask: ops.Mask
     ) -> Tensor:
         """The layer's output for the new positions x, which also see those that came before."""
-        past = self._past(layer, grows=memory is None)
+        past = self.past_of(layer, grows=memory is None)
         paper = is_stock(layer, "MultiHeadAttention", "attend_heads")
         relative: Any = not paper and is_stock(layer, "RelativeAttention", "attend_heads") and layer
         if memory is None or not past.length:  # the target grows, but the memory does not
@@ -59,7 +59,7 @@ class KVCache:
                 y = layer.attend_heads(q, *past.gather(q, mask), mask)
         return layer.output(merge_heads(y))
 
-    def _past(self, layer: Module, grows: bool = True) -> "Past":
+    def past_of(self, layer: Module, grows: bool = True) -> "Past":
         """`grows` is False for cross-attention."""
         if (past := self._layers.get(layer)) is None:
             past = self._layers[layer] = Past(grows)

@@ -69,7 +69,7 @@ def intervene(model: Module, changes: Mapping[str, Callable[[Tensor], Any]]) -> 
         warnings.warn(message, stacklevel=3)
 
 
-def is_hooked(model: Any) -> bool:
+def is_hooked(model: object) -> bool:
     """Whether any of the model's layers is being recorded or changed."""
     hooks = output_hooks.get()
     if not hooks or not isinstance(model, Module):
@@ -77,7 +77,7 @@ def is_hooked(model: Any) -> bool:
     return any(id(layer) in hooks for layer in model.named_modules().values())
 
 
-def is_changed(layer: Any) -> bool:
+def is_changed(layer: object) -> bool:
     """Whether `intervene` is changing the output of this very layer."""
     return any(isinstance(hook, _Change) for hook in output_hooks.get().get(id(layer), ()))
 

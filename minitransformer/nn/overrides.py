@@ -15,6 +15,8 @@ import numpy as np
 from minitransformer import ops
 from minitransformer.autograd import Tensor
 from minitransformer.backend.dispatch import fused_kernels
+from minitransformer.config import ModelConfig
+from minitransformer.interfaces import Model
 from minitransformer.nn.hooks import is_changed, unrecorded
 from minitransformer.nn.module import AS_WRITTEN, Module, output_hooks
 
@@ -26,7 +28,7 @@ __all__ = [
     "is_stock",
     "own_logits",
     "probe_ids",
-    "scores_by_table",
+    "tied_table",
 ]
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -56,7 +58,7 @@ def fused_form_of(method: Callable[..., Any]) -> Callable[[_Method], _Method]:
     return register
 
 
-def is_stock(layer: Any, kind: str, method: str = "forward") -> bool:
+def is_stock(layer: object, kind: str, method: str = "forward") -> bool:
     """Whether `layer.method` is as we wrote it in the class called `kind`, and nothing else runs.
 
     It is not if a subclass overrides it, if it was replaced on the object or on the class, or if
@@ -90,31 +92,33 @@ def is_all_stock(value: Any, seen: set[int] | None = None) -> bool:
     return not callable(value)
 
 
-def scores_by_table(model: Any) -> bool:
-    """Whether the model's logits are just states @ embedding.table.T."""
-    tied = is_stock(model, "Transformer", "logits") or is_stock(model, "GPT", "logits")
-    return tied and is_stock(model.embedding, "Embedding", "scores")
+def tied_table(model: object) -> Tensor | None:
+    """The embedding table, if the model's logits are just states @ table.T."""
+    if is_stock(model, "Transformer", "logits") or is_stock(model, "GPT", "logits"):
+        embedding: Any = getattr(model, "embedding", None)
+        return embedding.table if is_stock(embedding, "Embedding", "scores") else None
+    return None
 
 
-def own_logits(model: Any, kind: str, inputs: tuple, shape: tuple[int, ...]) -> Any:
+def own_logits(model: Model, kind: str, inputs: tuple, shape: tuple[int, ...]) -> Any:
     """What a user's `forward` gives, or None if there is none or it has another job by now."""
     if is_stock(model, kind):
         return None
     try:
-        inspect.signature(model.forward).bind(*inputs)
+        inspect.signature(getattr(model, "forward", model)).bind(*inputs)
     except TypeError:
         return None
     return y if getattr(y := model(*inputs), "shape", None) == shape else None
 
 
-def probe_ids(config: Any, count: int = 32) -> list[int]:
+def probe_ids(config: ModelConfig, count: int = 32) -> list[int]:
     """A sentence of varied tokens, past the special ids, on which to try a model."""
     V = getattr(config, "vocab_size", 5)
     ids = np.random.default_rng(0).integers(4, max(V, 5), count) % V
     return ids.tolist()[: config.max_length - 1]
 
 
-def forward_differs(model: Any, probe: Any, stages: Callable[[Any], Tensor]) -> bool:
+def forward_differs(model: Model, probe: object, stages: Callable[[Any], Tensor]) -> bool:
     """Whether `model(probe)` gives other logits than `stages(probe)`, as a user's `forward` may.
 
     Decoding calls a model's stages, and so would skip it. One that is random, or returns more

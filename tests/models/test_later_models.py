@@ -72,7 +72,7 @@ def test_shared_heads_are_copies_and_shrink_the_cache():
     x, cache = mt.Tensor(rng.standard_normal((2, 5, 8), "f4")), mt.nn.KVCache()
     with mt.no_grad():
         np.testing.assert_allclose(few(x, cache=cache).data, full(x, cache=cache).data, atol=1e-6)
-    assert 2 * cache._past(few).keys.size == cache._past(full).keys.size
+    assert 2 * cache.past_of(few).keys.size == cache.past_of(full).keys.size
 
 
 def test_alibis_slopes():
