@@ -25,5 +25,5 @@ class RDropTransformer(mt.Transformer):
         log_p, log_q = mt.ops.log_softmax(first), mt.ops.log_softmax(second)
         both_ways = ((log_p.exp() - log_q.exp()) * (log_p - log_q)).sum(-1)  # (B, T)
         kl = (both_ways * (batch.labels != 0)).sum() / 2  # id 0 is padding
-        mt.log_figure("kl", kl)
+        mt.log_figure("kl", kl / batch.tokens)
         return fit + self.kl_weight * kl

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
-__all__ = ["Messages", "Progress", "is_terminal", "printable"]
+__all__ = ["Messages", "Progress", "is_terminal", "listed", "printable"]
 
 _LINE_EVERY = 15  # seconds between plain lines
 # The control characters but LF, and the stand-ins for a file name's undecodable bytes.
@@ -18,6 +18,10 @@ _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 def printable(text: str) -> str:
     """Users' text may hold control characters, which a terminal would obey."""
     return _UNPRINTABLE.sub("\ufffd", text)
+
+
+def listed(figures: dict[str, float], gap: str) -> str:
+    return "".join(f"{gap}{name} {value:.4g}" for name, value in figures.items())
 
 
 def is_terminal(stream: Any) -> bool:
@@ -58,10 +62,8 @@ class Progress:
         self._recent: deque[tuple[float, int, float]] = deque(maxlen=30)
         self._first: tuple[float, float] | None = None  # the time and budget at the first step
         self._last_line = 0.0
+        self.unit = "tokens"
         self.figures: dict[str, float] = {}  # the user's own, as last logged
-
-    def listed_figures(self, gap: str) -> str:
-        return "".join(f"{gap}{name} {value:.4g}" for name, value in self.figures.items())
 
     def say(self, message: str) -> None:
         if self._bar:
@@ -102,8 +104,8 @@ class Progress:
         pace = (now - self._first[0]) / max(spent - self._first[1], 1e-9)
         left = divmod(round(max(1 - spent, 0) * pace), 60)
         text = (
-            f"step {step:,}  loss {loss / count:.3f}{self.listed_figures('  ')}  "
-            f"{count / seconds:,.0f} tokens/s  {left[0]}:{left[1]:02d} left"
+            f"step {step:,}  loss {loss / count:.3f}{listed(self.figures, '  ')}  "
+            f"{count / seconds:,.0f} {self.unit}/s  {left[0]}:{left[1]:02d} left"
         )
         if self._bar:
             self._bar.update(self._task, completed=spent, description=text)

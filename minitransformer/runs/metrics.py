@@ -68,5 +68,5 @@ def _is_figure(value: Any) -> bool:
 
 
 def _line(row: dict[str, Any]) -> bytes:
-    numbers = {key: x if math.isfinite(x) else None for key, x in row.items()}  # JSON has no NaN
+    numbers = {key: x for key, x in row.items() if math.isfinite(x)}  # JSON has no NaN
     return json.dumps(numbers).encode() + b"\n"

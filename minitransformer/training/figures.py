@@ -1,7 +1,7 @@
 """`log_figure`: numbers of the user's own, logged beside the loss."""
 
 import reprlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -14,8 +14,9 @@ from minitransformer.autograd.modes import switched
 from minitransformer.errors import UserError
 from minitransformer.interfaces import Model
 
-__all__ = ["Figure", "Watched", "add_up", "collecting", "log_figure", "means"]
+__all__ = ["Figure", "Loss", "Watched", "add_up", "collecting", "log_figure", "means"]
 
+Loss = Callable[[Any, float], Tensor]  # of a batch, with this label smoothing
 _OURS = {"step", "loss", "lr", "target_tokens", "seconds", "clock"}
 _OURS |= {f"valid_{name}" for name in ("loss", "bleu", "f1", "perplexity")}
 
@@ -62,13 +63,13 @@ def collecting() -> Iterator[list[Figure]]:
 class Watched:
     """Stands in for a model in the training step, and keeps the figures that its `loss` logs."""
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, loss: Loss | None = None) -> None:
+        self._model, self._loss = model, loss
         self.figures: list[Figure] = []
 
     def loss(self, batch: Any, smoothing: float = 0.0) -> Tensor:
         with collecting() as figures:
-            loss = self._model.loss(batch, smoothing)
+            loss = (self._loss or self._model.loss)(batch, smoothing)
         self.figures.extend([figure._replace(weight=batch.tokens) for figure in figures])
         return loss
 

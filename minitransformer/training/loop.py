@@ -16,19 +16,20 @@ from minitransformer.errors import UserError
 from minitransformer.hardware.mpi import Ranks
 from minitransformer.hardware.threads import Workers
 from minitransformer.interfaces import Model
-from minitransformer.progress import Progress
+from minitransformer.progress import Progress, listed
 from minitransformer.runs.checkpoints import Checkpoints
 from minitransformer.runs.folder import RunFolder, set_aside
 from minitransformer.runs.metrics import Metrics
 from minitransformer.runs.state import State
 from minitransformer.training.budget import Budget
 from minitransformer.training.callbacks import call_back
-from minitransformer.training.figures import means
+from minitransformer.training.figures import Loss, means
 from minitransformer.training.interrupts import Interrupted, deferred_signals
 from minitransformer.training.parallel import Stepper
 from minitransformer.training.plugins import Plugins
 from minitransformer.training.selection import Choice, Validation, choose_weights, step_label
 from minitransformer.training.tally import Outcome, Tally
+from minitransformer.training.unsaved import Unsaved
 
 __all__ = ["Trainer"]
 
@@ -36,7 +37,7 @@ _LOG_EVERY = 10
 
 
 class Data(Protocol):
-    per_epoch: int  # steps
+    per_epoch: int  # steps, or 0 if there are no epochs
 
     def after(self, steps_done: int) -> Iterator[list[Any]]:
         """The batches of each step to come. They depend only on the step's number."""
@@ -55,7 +56,7 @@ class Trainer:
     plan: Plan = FLOAT32
     ranks: Ranks | None = None
     plugins: Plugins = field(default_factory=Plugins)
-    divisible: bool = True  # whether the batches are `Batch`es, which can be sliced and padded
+    loss: Loss | None = None  # in place of the model's own, for batches of any kind
     state: State = field(default_factory=State)
 
     def __post_init__(self) -> None:
@@ -71,7 +72,7 @@ class Trainer:
             self.plan._replace(graphs=False) if self.plugins.callbacks else self.plan,
             say,
             self.ranks,
-            self.divisible,
+            self.loss,
         )
         self.tally = Tally(self.budget, self.progress)
         self.checkpoints = Checkpoints(
@@ -81,6 +82,8 @@ class Trainer:
         self.valid_every = config.valid_every or min(max(self.data.per_epoch, 200), 2000)
         self._latest: Validation | None = None  # of the present weights
         self._model_problem: str | None = None
+        self._logged: dict[str, float] = {}  # what the loss gave `log_figure` for the last row
+        self._unsaved = Unsaved(self.optimizer, self.plugins.schedule)
         self._unheard = False  # whether the callbacks have yet to hear of the present step
 
     def resume(self) -> bool:
@@ -160,7 +163,8 @@ class Trainer:
     def _log(self) -> None:
         self.tally.settle(self.state)
         self.metrics.add(self.state.step, **self._recent(), lr=self._rate)
-        self.progress.figures |= means(self.state.recent_figures)
+        self._logged = means(self.state.recent_figures)
+        self.progress.figures |= self._logged
         self.state.recent_loss, self.state.recent_tokens, self.state.recent_figures = 0.0, 0, {}
         if self.state.step == _LOG_EVERY and not self.budget.steps:  # now the pace is known
             self.budget.warn_if_short(self.state, self.progress.say)
@@ -199,6 +203,7 @@ class Trainer:
         self.tally.settle(self.state)
         self.state.loss_scale = self.stepper.loss_scale or self.state.loss_scale
         self.state.clock = self.budget.clock()
+        self._unsaved.warn_once(self.progress.say)
         self.metrics.sync()
         self.checkpoints.save(self.state, self.config.keep)
         if not self.state.best_step:  # so that the run can already be tried, or fine-tuned
@@ -223,9 +228,11 @@ class Trainer:
             self._latest = result = self.validate()
             state.validation_seconds = time.perf_counter() - start
             self.metrics.add(state.step, **result.figures, clock=round(self.budget.clock(), 2))
-            epoch = state.step / self.data.per_epoch
-            when = f"Step {state.step:,} (epoch {epoch:.1f})" if state.step else "Starting weights"
-            self.progress.say(f"{when}: {result.summary}{self.progress.listed_figures(', ')}")
+            per_epoch = self.data.per_epoch
+            epoch = f" (epoch {state.step / per_epoch:.1f})" if per_epoch else ""
+            when = f"Step {state.step:,}{epoch}" if state.step else "Starting weights"
+            figures = listed(means(state.recent_figures) or self._logged, ", ")
+            self.progress.say(f"{when}: {result.summary}{figures}")
             for line in result.details:
                 self.progress.say(line)
         return self._latest
@@ -259,7 +266,6 @@ class Trainer:
             say(f"Stopping early: {state.stale} validations in a row without a gain.")
         if state.recent_tokens:
             self.metrics.add(state.step, **self._recent())
-            self.progress.figures |= means(state.recent_figures)
         if self.validate:
             self._judge()
         self._call_back()

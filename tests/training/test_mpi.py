@@ -18,6 +18,7 @@ import minitransformer as mt
 from tests.corpus import MICRO, as_flags, metrics
 from tests.cuda.cards import needs_mock
 from tests.training.test_fine_tuning import same_weights
+from tests.training.test_plugins import Logging, shrink
 
 ROOT = Path(__file__).parents[2]
 SETTINGS = MICRO | {"threads": 1, "schedule": "paper"}
@@ -177,3 +178,33 @@ def test_a_launcher_without_mpi4py_gets_the_fix(train, monkeypatch):
     monkeypatch.setitem(sys.modules, "mpi4py.MPI", None)
     with pytest.raises(mt.UserError, match=r"pip install \"\.\[mpi\]\""):
         train()
+
+
+PLUGINS = """
+import sys
+import minitransformer as mt
+from tests.training.line import LION
+from tests.corpus import MICRO
+from tests.training.test_plugins import Logging, shrink
+
+own = MICRO | {"threads": 1, "schedule": "paper"}
+own |= {"train": sys.argv[2:], "model": Logging, "optimizer": "sgd", "lr": 0.1}
+mt.train(out=sys.argv[1], callbacks=[shrink], **own)
+try:
+    change = lambda step, model, metrics: setattr(model.source_dropout, "rate", 0.3)
+    mt.train(out=sys.argv[1] + "-2", callbacks=[change], **own | {"optimizer": LION})
+except mt.UserError as error:
+    print("Refused:", error, flush=True)
+"""
+
+
+@slow
+def test_ranks_share_figures_and_a_callbacks_weights_and_refuse_its_other_changes(
+    corpus, train, tmp_path
+):
+    status, output = finish(2, "-c", PLUGINS, tmp_path / "mpi", *corpus)
+    assert status == 0 and output.count("Refused: A callback changed an attribute") == 2, output
+    own = {"model": Logging, "optimizer": "sgd", "lr": 0.1, "callbacks": [shrink]}
+    assert_same_training(tmp_path / "mpi", train(**SETTINGS, **own, accumulate=2))
+    rows = metrics(tmp_path / "mpi")
+    assert [row["again"] for row in rows] == pytest.approx([row["loss"] for row in rows], 1e-6)

@@ -14,7 +14,7 @@ from minitransformer.data.batching import Batch
 from minitransformer.hardware.mpi import Ranks
 from minitransformer.hardware.threads import Workers
 from minitransformer.interfaces import Model, Optimizer
-from minitransformer.training.figures import Watched
+from minitransformer.training.figures import Loss, Watched
 from minitransformer.training.parallel.ranks import rank_gradients
 from minitransformer.training.parallel.threads import ThreadGradients
 from minitransformer.training.step import train_step
@@ -25,8 +25,8 @@ __all__ = ["Stepper"]
 class Stepper:
     """Takes steps on what the run has. One CPU thread runs `train_step` itself.
 
-    A GPU has no workers: it follows `plan`, and tells `say` if it has to depart from it. Without
-    `divisible`, the batches are of a kind that cannot be sliced or padded, so nothing is shared.
+    A GPU has no workers: it follows `plan`, and tells `say` if it has to depart from it. A `loss`
+    in place of the model's takes batches that cannot be sliced or padded, so nothing is shared.
     """
 
     def __init__(
@@ -39,18 +39,18 @@ class Stepper:
         plan: Plan = FLOAT32,
         say: Callable[[str], None] = warnings.warn,
         ranks: Ranks | None = None,
-        divisible: bool = True,
+        loss: Loss | None = None,
     ) -> None:
-        self.model, self.optimizer = Watched(model), optimizer
+        self.model, self.optimizer = Watched(model, loss), optimizer
         self.smoothing, self.seed, self.plan, self.ranks = smoothing, seed, plan, ranks
         self._grads = optimizer.views(optimizer.grads)
         self._threads = ThreadGradients(self.model, optimizer, smoothing, seed, workers)
         self.card = None
-        if divisible and backend.device_of(optimizer.grads) == "cuda":
+        if loss is None and backend.device_of(optimizer.grads) == "cuda":
             from minitransformer.training.parallel.card import CardGradients
 
             self.card = CardGradients(self.model, optimizer, smoothing, seed, plan, say)
-        self._shared = divisible and bool(self.card or ranks or workers.count > 1)
+        self._shared = loss is None and bool(self.card or ranks or workers.count > 1)
 
     def __call__(
         self, batches: Sequence[Batch], step: int, rate: float, max_norm: float
