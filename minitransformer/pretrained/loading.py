@@ -1,7 +1,7 @@
 """From a name to one of our models with published weights. Small files are checked first."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,7 +9,9 @@ import numpy as np
 
 from minitransformer.config import ModelConfig
 from minitransformer.errors import UserError
+from minitransformer.interfaces import Tokenizer
 from minitransformer.models.size import check_memory
+from minitransformer.nn import Module
 from minitransformer.pretrained import bert, generation, gpt2, llama, t5, vit
 from minitransformer.pretrained.pictures import Pictures
 from minitransformer.pretrained.source import ADAPTER, Source
@@ -20,7 +22,7 @@ from minitransformer.runs.tasks import HOLDS
 __all__ = ["load_pretrained", "open_published"]
 
 _FAMILIES = {"gpt2": gpt2, "llama": llama, "bert": bert, "vit": vit, "t5": t5}
-_READERS = {
+_READERS: dict[str, Callable[[Source, Settings], Tokenizer | Pictures]] = {
     "generation": ForGeneration,
     "filling": ForFilling,
     "translation": ForTranslation,
@@ -40,14 +42,14 @@ _HARMLESS = """
 """
 
 
-def load_pretrained(name: str | os.PathLike[str]) -> Any:
+def load_pretrained(name: str | os.PathLike[str]) -> Module:
     """A `GPT`, `BERT`, `ViT` or `T5` with published weights, by Hugging Face name or folder."""
     source = Source(name)
     with _about(source):
         return _model(source, *_config(source))
 
 
-def open_published(name: str | os.PathLike[str], task: str) -> tuple[Any, Any]:
+def open_published(name: str | os.PathLike[str], task: str) -> tuple[Module, Tokenizer | Pictures]:
     """The model, and what turns text or pictures into its input."""
     source = Source(name)
     with _about(source):
@@ -105,7 +107,7 @@ class _NoDraws(np.random.Generator):
     normal: Any = uniform
 
 
-def _model(source: Source, settings: Settings, family: Family) -> Any:
+def _model(source: Source, settings: Settings, family: Family) -> Module:
     shape, options = family.settings(settings)
     try:
         config = ModelConfig(embedding_scale=1.0, dropout=0.0, **shape)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minitransformer.errors import UserError
+from minitransformer.nn import Module
 
 __all__ = ["Family", "Renamer", "Settings"]
 
@@ -144,7 +145,7 @@ class Renamer:
 class Family(NamedTuple):
     task: str
     architectures: tuple[str, ...]  # as `transformers` names its class
-    model: Any
+    model: Callable[..., Module]
     settings: Callable[[Settings], tuple[dict[str, Any], dict[str, Any]]]  # for config, and model
     rename: Callable[[Renamer, int], None]  # given the number of layers
     harmless: str  # its fields that are only for training, for other heads, or for no one

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, Generic
 
 from minitransformer import backend, interfaces
 from minitransformer.backend.precision import Plan
@@ -26,8 +26,7 @@ from minitransformer.tasks.common.opening import check_task
 from minitransformer.tasks.common.own_tokenizer import unwrapped
 from minitransformer.tasks.common.preparation import read_texts, tokenise
 from minitransformer.tasks.common.starting import Start
-from minitransformer.tasks.common.task import Task
-from minitransformer.tasks.common.trained import Trained
+from minitransformer.tasks.common.task import Product, Task
 from minitransformer.tasks.common.trial import try_model
 from minitransformer.tasks.common.validation import Validator
 from minitransformer.training.budget import Budget
@@ -42,10 +41,10 @@ _Path = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class Job:
+class Job(Generic[Product]):
     """What a command brings to a run, beyond the settings that the run stores."""
 
-    task: Task
+    task: Task[Product]
     progress: Progress
     started: float  # by `time.monotonic`; minutes count from here
     maker: ModelMaker | Maker | str | None = None
@@ -61,13 +60,13 @@ class Job:
 
 
 def fit(
-    job: Job,
+    job: Job[Product],
     out: _Path,
     settings: dict[str, Any],
     preset: Preset | None,
     config_file: _Path | None,
     resume: bool,
-) -> Any:
+) -> Product:
     """Train a new run or resume one. Under MPI rank 0 does all of that, and the others follow."""
     folder = RunFolder(out)
     with launched() as ranks:
@@ -98,7 +97,9 @@ def fit(
         return trained
 
 
-def fit_into(job: Job, folder: RunFolder, config: Config, ranks: Ranks | None = None) -> Any:
+def fit_into(
+    job: Job[Product], folder: RunFolder, config: Config, ranks: Ranks | None = None
+) -> Product:
     """Train into a folder that the caller has locked."""
     task, say, stacks = job.task, job.progress.say, job.task.product.stack_count
     task.check(config)
@@ -128,7 +129,7 @@ def fit_into(job: Job, folder: RunFolder, config: Config, ranks: Ranks | None = 
     with card_memory(device):
         model = start.model(config, len(tokenizer)).to(device)
 
-    def trained(model: TextModel, quiet: bool = False) -> Trained:
+    def trained(model: TextModel, quiet: bool = False) -> Product:
         own, threads = unwrapped(tokenizer), config.threads
         made = task.product(model, own, kernels=kernels, threads=threads, quiet=quiet)
         made.gpu_plan, made.run_folder = plan, folder.path.absolute()

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,8 +15,9 @@ from minitransformer.data.tokenizer import Tokenizer
 if TYPE_CHECKING:
     from minitransformer.tasks.common.trained import Trained
 
-__all__ = ["Ids", "Pair", "Task", "Verdict"]
+__all__ = ["Ids", "Pair", "Product", "Task", "Verdict"]
 
+Product = TypeVar("Product", bound="Trained")  # what comes out, such as a `Translator`
 Pair = tuple[str, str]
 Ids = tuple[list[int], list[int]]
 
@@ -30,8 +31,8 @@ class Verdict(NamedTuple):
     details: list[str]
 
 
-class Task(ABC):
-    product: ClassVar["type[Trained]"]  # what comes out
+class Task(ABC, Generic[Product]):
+    product: type[Product]
     defaults: ClassVar[dict[str, Any]] = {}  # changes to the default preset
     kind: str | None = None  # of language model; `KINDS` has its changes to any preset
     paired: ClassVar[bool] = True  # if not, it learns from running text
@@ -58,7 +59,7 @@ class Task(ABC):
         """Training leaves out whatever has more than `room` ids on a side."""
 
     @abstractmethod
-    def judge(self, trained: Any, pairs: list[Pair], loss: float) -> Verdict: ...
+    def judge(self, trained: Product, pairs: list[Pair], loss: float) -> Verdict: ...
 
     def batch(self, sources: Any, targets: Any, size: int, rng: np.random.Generator) -> Batch:
         """What the model is to learn from these ids. `size` is the vocabulary's."""

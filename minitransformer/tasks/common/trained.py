@@ -98,7 +98,7 @@ class Trained(Generic[M, T]):
             if model or keywords or tokenizer is not None:
                 given = "model= is" if model else "set= is" if keywords else "tokenizer= is"
                 raise UserError(f"{given} for your own runs, not for published weights.")
-            return open_published(run, cls.task_name)
+            return cast(tuple[M, T], open_published(run, cls.task_name))
         folder = RunFolder(run)
         if cls._example and len(folder.path.parts) == 1 and not folder.path.exists():
             raise UserError(

@@ -23,7 +23,7 @@ from minitransformer.runs.settings import read_file
 from minitransformer.tasks.common.building import ModelMaker
 from minitransformer.tasks.common.fitting import Job, fit
 from minitransformer.tasks.common.preparation import check_coverage, shorten
-from minitransformer.tasks.common.task import Ids, Pair, Task, Verdict
+from minitransformer.tasks.common.task import Ids, Pair, Product, Task, Verdict
 from minitransformer.tasks.language.filler import MaskFiller
 from minitransformer.tasks.language.generator import TextGenerator
 
@@ -44,7 +44,7 @@ def train_lm(
     quiet: bool = False,
     profile: bool = False,
     **settings: Any,
-) -> Any:
+) -> TextGenerator | MaskFiller:
     """Train on text files, as `minitransformer train-lm` does.
 
     Returns a `TextGenerator` if `kind` is "gpt" or "llama", and a `MaskFiller` if it is "bert".
@@ -70,7 +70,7 @@ def task_for(kind: Kind | None, config: _Path | None = None, *earlier: _Path | N
                 raise UserError(f"{run} began with --kind {stored}, and cannot become {kind}.")
             kind = stored
             break
-    task = _Filling() if kind == "bert" else _Continuing()
+    task: Task = _Filling() if kind == "bert" else _Continuing()
     task.kind = kind or "gpt"
     return task
 
@@ -82,7 +82,7 @@ def _kind_of(run: Any) -> Any:
             return kind if kind in list(KINDS) else None
 
 
-class _Text(Task):
+class _Text(Task[Product]):
     """A "pair" is a passage and nothing. Its ids are no source, and a window for a target."""
 
     paired, defaults = False, FOR_TEXT
@@ -114,16 +114,16 @@ class _Text(Task):
     def encode(self, pairs: list[Pair], tokenizer: Tokenizer, room: int) -> Iterable[Ids]:
         return (([], ids) for ids in windows((text for text, _ in pairs), tokenizer, room))
 
-    def judge(self, trained: Any, pairs: list[Pair], loss: float) -> Verdict:
+    def judge(self, trained: Product, pairs: list[Pair], loss: float) -> Verdict:
         words = pairs[0][0].replace(BREAK, " ").replace(MASK, " ")[:60].split()
         details = [f"  {shorten(self.example(trained, words))}".replace("\n", " / ")]
         return Verdict([-loss], "perplexity", math.exp(min(loss, 100)), details)
 
-    def example(self, trained: Any, words: list[str]) -> str:
+    def example(self, trained: Product, words: list[str]) -> str:
         raise NotImplementedError
 
 
-class _Continuing(_Text):
+class _Continuing(_Text[TextGenerator]):
     product = TextGenerator
 
     def batch(self, sources: Any, targets: Any, size: int, rng: np.random.Generator) -> Batch:
@@ -134,7 +134,7 @@ class _Continuing(_Text):
         return prompt + trained.generate(prompt, max_tokens=20, seed=0)
 
 
-class _Filling(_Text):
+class _Filling(_Text[MaskFiller]):
     product, symbols = MaskFiller, (MASK,)
 
     def batch(self, sources: Any, targets: Any, size: int, rng: np.random.Generator) -> Batch:

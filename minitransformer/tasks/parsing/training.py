@@ -43,7 +43,7 @@ def train_parser(
     return fit(job, out, settings, preset, config, resume)
 
 
-class Parsing(Task):
+class Parsing(Task[Parser]):
     """A pair is a sentence and its tree in Penn brackets. Scoring needs the tags, so they stay."""
 
     product, defaults = Parser, PARSER

@@ -47,7 +47,7 @@ def train(
     return fit(job, out, settings, preset, config, resume)
 
 
-class Translation(Task):
+class Translation(Task[Translator]):
     product = Translator
 
     def check(self, config: Config) -> None:

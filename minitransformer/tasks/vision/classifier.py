@@ -1,7 +1,7 @@
 """A published ViT with its way of preparing pictures: a picture in, labels out."""
 
 import os
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -9,7 +9,9 @@ from minitransformer import backend, ops
 from minitransformer.autograd import no_grad
 from minitransformer.config import Config, Device, Kernels
 from minitransformer.hardware.devices import pick_device
+from minitransformer.models import ViT
 from minitransformer.pretrained import open_published
+from minitransformer.pretrained.pictures import Pictures
 from minitransformer.progress import Progress
 from minitransformer.tasks.common.guesses import Guess, best_guesses, check_top
 
@@ -19,7 +21,7 @@ __all__ = ["ImageClassifier"]
 class ImageClassifier:
     """Get one from `ImageClassifier.load`. `model` is the `ViT`, and `labels` names its classes."""
 
-    def __init__(self, model: Any, pictures: Any, *, kernels: str = "fused") -> None:
+    def __init__(self, model: ViT, pictures: Pictures, *, kernels: str = "fused") -> None:
         self.model, self.labels = model, pictures.labels
         self._pictures, self._kernels = pictures, kernels
 
@@ -31,7 +33,7 @@ class ImageClassifier:
         Config(device=device, kernels=kernels)  # which checks them
         model, pictures = open_published(name, "classification")
         where, kind = pick_device(device, kernels, Progress().say)
-        return cls(model.to(where), pictures, kernels=kind)
+        return cls(cast(ViT, model).to(where), cast(Pictures, pictures), kernels=kind)
 
     def classify(self, picture: Any, top: int = 5) -> list[Guess]:
         """The likeliest labels of a file or a PIL image, with their probabilities."""

@@ -16,6 +16,7 @@ from minitransformer.cli import main
 from minitransformer.data import streaming
 from minitransformer.data.grammar import generate
 from minitransformer.data.tokenizer import EOS
+from minitransformer.decoding.beam import Hypothesis
 from minitransformer.tasks.common import trained
 from tests.corpus import MICRO, PAIRS, write_aligned
 
@@ -58,8 +59,8 @@ def test_a_paragraph_that_comes_back_short_names_the_flag(translator, capsys):
 
 def test_a_paragraph_that_comes_back_whole_gets_no_warning(translator, warned, monkeypatch):
     for output in ("Ja. Nein. Doch.", PARAGRAPH.replace(".", ",")):
-        whole = mt.decoding.Hypothesis((*translator.tokenizer.encode([output])[0], EOS), 0, 0)
-        monkeypatch.setattr(translator, "_search", lambda *_, whole=whole: [[whole]])
+        whole = Hypothesis((*translator.tokenizer.encode([output])[0], EOS), 0, 0)
+        monkeypatch.setattr(translator, "search_ids", lambda *_, whole=whole: [[whole]])
         assert translator.translate([PARAGRAPH]) == [output] and warned() == []
 
 
@@ -82,7 +83,7 @@ def test_the_kth_best_of_a_paragraph_joins_the_kth_best_of_its_sentences(transla
 
 def test_a_long_sentence_is_cut_unless_it_is_split(translator, warned, monkeypatch):
     seen, search = [], translator.search_ids
-    monkeypatch.setattr(translator, "_search", lambda *a: seen.append(a[0]) or search(*a))
+    monkeypatch.setattr(translator, "search_ids", lambda *a: seen.append(a[0]) or search(*a))
     lines = ["dog " * 47, "dog " * 48, "dog " * 200]
     translator.translate(lines, beam=1)
     assert warned()[0].startswith("Warning: cut from a longer input to 47 subwords (lines 2, 3: ")
