@@ -15,7 +15,7 @@ from minitransformer_kernels.cuda.launch import packed
 from minitransformer_kernels.cuda.loss import whole_vectors
 from minitransformer_kernels.cuda.variants import numpy_dtype
 
-from minitransformer import backend
+from minitransformer import backend, nn
 from minitransformer.autograd import Tensor
 from minitransformer.backend import Array
 from minitransformer.backend.precision import Plan, mixed_precision
