@@ -27,6 +27,7 @@ if _TYPE_CHECKING:
     from minitransformer.nn.hooks import intervene, record
     from minitransformer.pretrained import load_pretrained
     from minitransformer.tasks.ablation import ablate
+    from minitransformer.tasks.custom import fit
     from minitransformer.tasks.language.filler import MaskFiller
     from minitransformer.tasks.language.generator import TextGenerator
     from minitransformer.tasks.language.training import train_lm
@@ -35,6 +36,7 @@ if _TYPE_CHECKING:
     from minitransformer.tasks.translation.training import train
     from minitransformer.tasks.translation.translator import Translator
     from minitransformer.tasks.vision.classifier import ImageClassifier
+    from minitransformer.training.figures import log_figure
 
 __version__ = "0.1.0"
 __all__ = [
