@@ -119,6 +119,12 @@ def _inputs(arguments: Mapping[str, Any]) -> _Named:
     if _is_file(arguments.get("config")):  # a pipe can be read only once
         with suppress(UserError):
             layers.append(read_file(arguments["config"], "kind"))
+    if _is_file(arguments.get("variations")):
+        from minitransformer.tasks.ablation.variations import read_variations
+
+        with suppress(UserError):
+            tables = read_variations(arguments["variations"]).values()
+            layers += [table for table in tables if isinstance(table, dict)]
     for settings in layers:
         yield from ((file, "also an input") for file in _data(settings))
         yield from ((file, "your own code") for file in _code(settings))

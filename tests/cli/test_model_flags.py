@@ -141,7 +141,8 @@ def test_gradcheck_checks_the_parameters_of_a_language_model(cli, name):
 def test_gradcheck_fails_a_model_with_a_wrong_backward(cli):
     status, out, _ = cli("gradcheck", "tanh", "--model", "mine.py:Claims", "--set", "slope=3")
     assert status == 1 and "1 of 2 FAILED" in out
-    assert cli("gradcheck", "--model", "mine.py:Claims", "--set", "slope=2")[0] == 0
+    failed = [line.split()[0] for line in out.splitlines() if line.endswith(" FAIL")]
+    assert failed == ["Claims", "extra"]  # the model, and the one parameter behind the wrong op
 
 
 @pytest.mark.parametrize(

@@ -22,9 +22,17 @@ from minitransformer.progress import Progress
 from minitransformer.runs.folder import RunFolder
 from minitransformer.runs.metrics import Metrics
 from minitransformer.runs.settings import describe_changes, named_settings, resolve, stored_config
-from minitransformer.tasks.ablation.record import Record
+from minitransformer.tasks.ablation.code import CODE, Code, find_code
+from minitransformer.tasks.ablation.record import Changes, Record, varied
+from minitransformer.tasks.ablation.setups import check_unchanged, same_as_base, set_up, try_models
 from minitransformer.tasks.ablation.table import markdown, summarise
-from minitransformer.tasks.ablation.variations import PAPER, Changes, from_file, from_table_3
+from minitransformer.tasks.ablation.variations import (
+    PAPER,
+    Variations,
+    from_table_3,
+    own_variations,
+)
+from minitransformer.tasks.common.building import ModelMaker
 from minitransformer.tasks.common.fitting import Job, fit_into
 from minitransformer.tasks.common.preparation import read_texts
 from minitransformer.tasks.common.task import Pair
@@ -54,54 +62,88 @@ def ablate(
     preset: Preset | None = None,
     config: _Path | None = None,
     rows: Sequence[str] | None = None,
-    variations: _Path | None = None,
+    model: ModelMaker | str | None = None,
+    variations: Variations | None = None,
     seeds: int | None = None,
     base_seeds: int | None = None,
     resume: bool = False,
     quiet: bool = False,
     **settings: Any,
 ) -> list[dict[str, Any]]:
-    """Do what `minitransformer ablate` does, and return its table as a dict for each row."""
+    """Do what `minitransformer ablate` does, and return its table as a dict for each row.
+
+    `variations` is a TOML file, or a dict such as `{"gated": {"model": GatedTransformer}}`.
+    """
     folder, progress = Path(os.path.expanduser(out)), Progress(quiet)
     path = folder / "ablation.json"
     _check_start(folder, path, resume, {"--seeds": seeds, "--base-seeds": base_seeds})
     old = Record.read(path) if path.exists() else None
-    base = _base(settings, preset, config, old)
-    planned = _variations(base, rows, variations, old, progress)
+    named = named_settings(settings | {"model": model}, config)
+    names, base_code = find_code(named)
+    base_model = names.pop("model", old.model if old else Record.model)
+    base = _base(settings | names, base_model, preset, config, old)
+    own, codes = ({}, {}) if variations is None else own_variations(base, variations)
+    planned, codes["base"] = _variations(base, rows, own, old, progress), base_code
 
-    named = named_settings(settings, config)
+    record = Record(asdict(base), {}, planned, model=base_model)
+    if old:
+        record.seeds, record.base_seeds, record.results = old.seeds, old.base_seeds, old.results
+    record.seeds, record.base_seeds = seeds or record.seeds, base_seeds or record.base_seeds
+    setups = set_up(record, codes)
+    if setups:
+        check_unchanged(record, codes, folder)
+
+    for name in own:
+        if same_as_base(name, record, codes):
+            progress.say(f"Warning: [{name}] has the same settings as the base.")
     for name in sorted(named.keys() & _LAST_WEIGHTS):
         del named[name]
         progress.say(f"Warning: {flag(name)} has no effect: ablate scores each run's last weights.")
     if base_seeds and seeds and base_seeds < seeds:
         progress.say("Warning: --base-seeds has no effect unless it is above --seeds.")
 
-    task = _SameSplit(base.seed)
+    task, again = _SameSplit(base.seed), _resume_command(folder, named, variations, codes)
     with _claimed(folder):
         texts = read_texts(task, base, folder, lambda _: None)
-        record, valid = Record(asdict(base), texts.fingerprints, planned), texts.valid
+        record.data, valid = texts.fingerprints, texts.valid
+        if old and old.results and old.data != record.data:
+            raise UserError(f"Cannot resume {folder}: the data has changed.")
+        try_models(record, setups, texts)
         del texts
-        if old:
-            if old.results and old.data != record.data:
-                raise UserError(f"Cannot resume {folder}: the data has changed.")
-            record.seeds, record.base_seeds, record.results = old.seeds, old.base_seeds, old.results
-        record.seeds, record.base_seeds = seeds or record.seeds, base_seeds or record.base_seeds
         record.write(path)
 
-        again = command_line("ablate", "--out", str(folder), "--resume")
-        for number, (name, seed) in enumerate(record.runs(), 1):
-            if str(seed) not in record.results.get(name, {}):
-                progress.say(f"\nRun {number} of {len(record.runs())}: {name}, seed {seed}")
-                own = planned.get(name, named)
-                job = Job(task, Progress(quiet), time.monotonic(), resume_with=again, named=own)
+        runs = record.runs()
+        for name, seed in record.waiting():
+            progress.say(
+                f"\nRun {runs.index((name, seed)) + 1} of {len(runs)}: {name}, seed {seed}"
+            )
+            setup = setups[name]
+            job = Job(task, Progress(quiet), time.monotonic(), setup.maker, resume_with=again)
+            job = replace(job, named=planned.get(name, named), plugins=setup.plugins)
+            with setup.for_one_run():
                 _attempt(job, record, name, seed, folder, valid)
-                record.write(path)
-                _report(record, folder)
+            record.write(path)
+            _report(record, folder)
         _report(record, folder)
     if missing := [name for name in planned if name not in record.results]:
         warnings.warn(f"The ablation has no result for {' '.join(missing)}.", stacklevel=2)
     progress.say(f"Wrote {folder / 'table.md'} and {folder / 'ablation.png'}")
     return summarise(record)
+
+
+def _resume_command(
+    folder: Path, named: dict[str, Any], variations: Variations | None, codes: dict[str, Code]
+) -> str:
+    """It must name the user's code again, since the record holds none."""
+    given: dict[str, Any] = {kind: named[kind] for kind in CODE if codes["base"].piece(kind)}
+    if any(codes[name].piece(kind) for name in codes.keys() - {"base"} for kind in CODE):
+        given["variations"] = variations
+    words = ["ablate", "--out", str(folder), "--resume"]
+    for key, value in given.items():
+        if not isinstance(value, str | os.PathLike):
+            return "Repeat the call of mt.ablate, with resume=True."
+        words += [flag(key), os.fspath(value)]
+    return command_line(*words)
 
 
 @contextmanager
@@ -129,25 +171,23 @@ def _claimed(folder: Path) -> Iterator[None]:
 def _variations(
     base: Config,
     rows: Sequence[str] | None,
-    file: _Path | None,
+    own: dict[str, Changes],
     old: Record | None,
     progress: Progress,
 ) -> dict[str, Changes]:
     """Those of the earlier plan and those asked for now. A new file replaces any yet to run."""
     earlier, done = (old.variations, old.results) if old else ({}, {})
-    kept = {name: c for name, c in earlier.items() if name in done or not (name in PAPER or file)}
+    kept = {name: c for name, c in earlier.items() if name in done or not (name in PAPER or own)}
     if rows is None:
-        rows = [] if file or old else list("ABCDE")
+        rows = [] if own or old else list("ABCDE")
     waiting = [name for name in earlier if name in PAPER and name not in done]
     asked = rows.split() if isinstance(rows, str) else rows
     found, impossible = from_table_3(base, [*waiting, *asked], kept)
-    found |= from_file(base, file) if file else {}
+    found |= own
     for name, changes in found.items():
         if name in done and changes != kept[name]:
             raise UserError(f"[{name}] has already run with other settings. Give it a new name.")
-        if replace(base, **changes) == base:
-            progress.say(f"Warning: [{name}] has the same settings as the base.")
-        check_memory(replace(base, **changes), vocab_size=0, batch_tokens=0)
+        check_memory(varied(base, changes), vocab_size=0, batch_tokens=0)
     if impossible:
         progress.say(f"Leaving out {' '.join(impossible)}: at this size, no new setting fits.")
     return kept | found
@@ -173,9 +213,20 @@ def _check_start(folder: Path, path: Path, resume: bool, counts: dict[str, Any])
 
 
 def _base(
-    settings: dict[str, Any], preset: Preset | None, file: _Path | None, old: Record | None
+    settings: dict[str, Any],
+    model: str,
+    preset: Preset | None,
+    file: _Path | None,
+    old: Record | None,
 ) -> Config:
     stored = Config(**old.base) if old else None
+    if old and stored and model != old.model:
+        if old.results:
+            raise UserError(
+                "Cannot resume the ablation with another base setting: "
+                f"--model was {old.model} and is now {model}."
+            )
+        stored = replace(stored, set=None)  # those keywords were the other model's
     base = resolve(settings, preset, file, None, stored=stored)
     for name in ("minutes", "patience", "init_from"):
         if getattr(base, name):
@@ -209,13 +260,15 @@ def _attempt(
 def _measure(
     job: Job, record: Record, name: str, seed: int, folder: Path, valid: list[Pair]
 ) -> dict[str, Any]:
-    config = replace(Config(**record.base | record.variations.get(name, {})), seed=seed)
+    config = replace(record.config(name), seed=seed)
     if record.results:
         config = replace(config, epochs=None, max_steps=record.steps())
     run = RunFolder(folder / f"{name}-seed-{seed}")
     with run.locked(resume=True):
         if run.numbered("step") and (changes := _differences(stored_config(run), config)):
             raise UserError(f"{run.path} began with other settings: {changes}. Delete it.")
+        if run.numbered("step") and not job.builder.has_name_of(began := run.read_config()):
+            raise UserError(f"{run.path} began with the model {began['model']}. Delete it.")
         run.write_result(None)  # so a finished run is validated anew, whatever its metrics hold
         translator = fit_into(job, run, config)
     last = Metrics(run.metrics_path).read()[-1]

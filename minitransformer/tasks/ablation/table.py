@@ -12,13 +12,15 @@ __all__ = ["markdown", "summarise"]
 def summarise(record: Record) -> list[dict[str, Any]]:
     """A row for each setting that has run. Its perplexity and BLEU are lists, with one per seed."""
     rows = []
-    for name, changes in {"base": {}, **record.variations}.items():
+    own = {"model": record.model, "set": record.base.get("set")}
+    base = {key: value for key, value in own.items() if value not in ("transformer", None)}
+    for name, changes in {"base": base, **record.variations}.items():
         if runs := list(record.results.get(name, {}).values()):
             finished, paper = list(filter(None, runs)), PAPER.get(name)
             rows.append(
                 {
                     "name": name,
-                    "change": ", ".join(f"{key} {value}" for key, value in changes.items()),
+                    "change": ", ".join(_described(key, value) for key, value in changes.items()),
                     "parameters": finished[0]["parameters"] if finished else None,
                     "perplexity": [run["perplexity"] for run in finished],
                     "bleu": [run["bleu"] for run in finished],
@@ -29,6 +31,12 @@ def summarise(record: Record) -> list[dict[str, Any]]:
     return rows
 
 
+def _described(setting: str, value: Any) -> str:
+    if setting == "set":
+        return ", ".join(value)
+    return " ".join(map(str, [setting, *(value if isinstance(value, list) else [value])]))
+
+
 def markdown(rows: list[dict[str, Any]], steps: int) -> str:
     ours = ["Row", "Change", "Seeds", "Perplexity", "BLEU", "Parameters"]
     table = [[*ours, "Paper's change", "Perplexity", "BLEU", "Parameters"]]
@@ -37,7 +45,12 @@ def markdown(rows: list[dict[str, Any]], steps: int) -> str:
             f" + {row['diverged']} diverged" if row["diverged"] else ""
         )
         size = f"{row['parameters'] / 1e6:.2f}M" if row["parameters"] else ""
-        cells = [row["name"], row["change"], seeds, _spread(row["perplexity"], 2)]
+        cells = [
+            row["name"],
+            row["change"].replace("|", r"\|"),
+            seeds,
+            _spread(row["perplexity"], 2),
+        ]
         cells += [_spread(row["bleu"], 1), size]
         if paper := row["paper"]:
             cells += [f"{paper['setting']} {paper['value']}".strip(), f"{paper['perplexity']:.2f}"]

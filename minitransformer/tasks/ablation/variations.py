@@ -1,19 +1,21 @@
 """What to vary: the rows of the paper's Table 3, scaled to a base setting, or the user's own."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from minitransformer.config import Config, flag
 from minitransformer.errors import UserError
-from minitransformer.runs.settings import check_names, read_toml
-from minitransformer.tasks.ablation.record import NAME
+from minitransformer.runs.settings import check_names, code_beside, read_toml
+from minitransformer.tasks.ablation.code import CODE, Code, find_code
+from minitransformer.tasks.ablation.record import NAME, Changes, varied
+from minitransformer.user_code import write_keywords
 
-__all__ = ["PAPER", "Changes", "from_file", "from_table_3"]
+__all__ = ["PAPER", "Variations", "from_table_3", "own_variations", "read_variations"]
 
-Changes = dict[str, Any]
+Variations = str | os.PathLike[str] | Mapping[str, Mapping[str, Any]]  # a file, or what it holds
 
 
 class PaperRow(NamedTuple):
@@ -93,30 +95,61 @@ def _scaled(base: Config, setting: str, value: Any) -> Changes:
     return changes
 
 
-def from_file(base: Config, file: str | os.PathLike[str]) -> dict[str, Changes]:
-    """TOML, with a [name] and its settings for each variation."""
-    path = Path(os.path.expanduser(file))
+def own_variations(base: Config, given: Variations) -> tuple[dict[str, Changes], dict[str, Code]]:
+    """The user's variations, as the record keeps them, and the code that each one names."""
+    where, tables = _tables(given)
     found: dict[str, Changes] = {}
-    for name, table in read_toml(path).items():
-        if not isinstance(table, dict) or not table:
-            raise UserError(f"{path}: put each variation's settings under a [name] line: {name!r}.")
+    codes: dict[str, Code] = {}
+    for name, table in tables.items():
+        if not isinstance(table, Mapping) or not table:
+            form = "in a dict" if isinstance(given, Mapping) else "under a [name] line"
+            raise UserError(f"{where}: put each variation's settings {form}: {name!r}.")
         taken = {other.casefold() for other in (*PAPER, *found)}
-        if not NAME.fullmatch(name) or name.casefold() in taken:
+        if not (isinstance(name, str) and NAME.fullmatch(name)) or name.casefold() in taken:
             raise UserError(
-                f"{path}: rename [{name}]. A name has up to 40 letters, digits, - and _, and must "
+                f"{where}: rename [{name}]. A name has up to 40 letters, digits, - and _, and must "
                 "differ from the others, from base and from A1 to E1."
             )
-        changes = {key.replace("-", "_"): value for key, value in table.items()}
-        if len(changes) < len(table):
-            raise UserError(f"{path}, [{name}] gives one setting twice, with - and with _.")
-        check_names(changes, f" in {path}")
-        if shared := sorted(changes.keys() & _SHARED):
-            raise UserError(f"{path}, [{name}]: {flag(shared[0])} is the same for every variation.")
         try:
-            replace(base, **changes)
+            found[name], codes[name] = _variation(base, table)
         except UserError as error:
-            raise UserError(f"{path}, [{name}]: {error}") from error
-        found[name] = changes
+            raise UserError(f"{where}, [{name}]: {error}") from error
     if not found:
-        raise UserError(f"{path} lists no variations.")
-    return found
+        raise UserError(f"{where} lists no variations.")
+    return found, codes
+
+
+def read_variations(file: str | os.PathLike[str]) -> dict[str, Any]:
+    """TOML, with a [name] and its settings for each variation. Code is found beside the file."""
+    path = Path(os.path.expanduser(file))
+    tables = read_toml(path)
+    for table in (table for table in tables.values() if isinstance(table, dict)):
+        for key in table.keys() & set(CODE):
+            table[key] = code_beside(table[key], path)
+    return tables
+
+
+def _tables(given: Variations) -> tuple[str, Mapping[str, Any]]:
+    if isinstance(given, Mapping):
+        return "variations=", given
+    if not isinstance(given, str | os.PathLike):
+        raise UserError(f"variations= takes a file or a dict, not a {type(given).__name__}.")
+    return os.path.expanduser(given), read_variations(given)
+
+
+def _variation(base: Config, table: Mapping[str, Any]) -> tuple[Changes, Code]:
+    changes = {str(key).replace("-", "_"): value for key, value in table.items()}
+    if len(changes) < len(table):
+        raise UserError("it gives one setting twice, with - and with _.")
+    check_names(changes, "", "model")
+    if shared := sorted(changes.keys() & _SHARED):
+        raise UserError(f"{flag(shared[0])} is the same for every variation.")
+    if unnamed := [key for key in CODE if key in changes and changes[key] is None]:
+        raise UserError(f"{unnamed[0]} cannot be None. Leave it out to use the base's.")
+    names, code = find_code(changes)
+    config = varied(base, changes | names)
+    changes = {key: getattr(config, key, None) for key in changes} | names  # as plain values
+    if "set" in changes:
+        changes["set"] = write_keywords(table["set"]) or ()
+    # Lists, not tuples, so that they equal those that are read back from JSON.
+    return {key: list(x) if isinstance(x, tuple) else x for key, x in changes.items()}, code

@@ -155,6 +155,7 @@ def test_a_damaged_record_is_named_and_can_be_made_again(corpus, tmp_path):
     record = json.loads(path.read_bytes())
     run = record["results"]["base"]["1"]
     edits = [{key: value} for key in record for value in (None, "x", [1])]
+    edits.remove({"model": "x"})  # which could be a model's name
     edits += [{"results": {"base": {"1": run | {key: x}}}} for key in run for x in ("1", -1, None)]
     edits += [{"results": {"E1": {"1": run}}}, {"variations": {"a/b": {}}}, {"seeds": 10**9}]
     for text in ("", "[" * 10**5, *(json.dumps(record | edit) for edit in edits)):
