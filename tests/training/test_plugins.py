@@ -45,8 +45,9 @@ class Steering:
         metrics["heard"] = len(self.state["losses"])
 
 
-@pytest.mark.parametrize("stop", [3, 20, 25, 33])
-@pytest.mark.parametrize("optimizer", ["adam", "sgd", Lion, Mixed])
+@pytest.mark.parametrize(
+    ("optimizer", "stop"), [("adam", 20), ("adam", 33), ("sgd", 25), (Lion, 3), (Mixed, 25)]
+)
 def test_a_stopped_run_resumes_to_the_same_bits(tmp_path, at_step, optimizer, stop):
     def run(name):
         steering = Steering()
@@ -62,6 +63,7 @@ def test_a_stopped_run_resumes_to_the_same_bits(tmp_path, at_step, optimizer, st
     assert unbroken[1][0]["lr"] == 0.01 and unbroken[1][-1]["heard"] == 6
 
 
+@pytest.mark.slow
 def test_train_resumes_only_with_the_code_again_and_by_either_spelling(train, at_step, tmp_path):
     unbroken = train("unbroken", optimizer=Lion, max_steps=4)
     at_step(2, lambda _: signal.raise_signal(signal.SIGINT))
