@@ -38,8 +38,8 @@ def check_memory(
     parameters = parameter_count(config, vocab_size, stacks)
     floats, advice = 3 * parameters, ""
     if batch_tokens is not None:
-        # Weights, two moments, a gradient for each thread, and the copies made to save them.
-        floats = parameters * (7 + (config.threads or usable_cores()))
+        # Weights, two moments, a gradient for each thread, and the copies to save and probe them.
+        floats = parameters * (8 + (config.threads or usable_cores()))
         saved = 6 * sum(_attention_width(config)) + 10 * config.d_model + 2 * config.d_ff
         floats += batch_tokens * config.layers * saved * stacks // 2
         advice = " Lower --d-model, --d-ff, --layers, --vocab-size, --batch-tokens or --threads."

@@ -19,7 +19,8 @@ _SCORES = {"translation": "BLEU (greedy)", "parsing": "F1 (greedy)"}
 def curves(run: PathLike, path: PathLike | None = None) -> Figure:
     """Draw the loss, validation score and learning rate that a run folder recorded."""
     folder = RunFolder(run)
-    score = _SCORES.get(str(folder.read_config().get("task", "translation")), "perplexity")
+    task = str(folder.read_config().get("task", "translation"))
+    score = _SCORES.get(task, "perplexity")
     rows = Metrics(folder.metrics_path).read()
     if not rows:
         raise UserError(f"{folder.metrics_path} has no rows yet.")
@@ -28,9 +29,11 @@ def curves(run: PathLike, path: PathLike | None = None) -> Figure:
         f"validation {score}": {f"valid_{score.split()[0].lower()}": ""},
         "learning rate": {"lr": ""},
     }
+    if task == "custom":  # `fit` knows no score, and no tokens
+        panels = {"loss": panels["loss per token"], "learning rate": panels["learning rate"]}
     figure = Figure((11, 3.2), layout="constrained")
     for axes, (title, series) in zip(
-        figure.subplots(1, 3, sharex=True), panels.items(), strict=True
+        figure.subplots(1, len(panels), sharex=True), panels.items(), strict=True
     ):
         for key, label in series.items():
             points = [(row["step"], row[key]) for row in rows if key in row]

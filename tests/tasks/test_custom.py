@@ -74,7 +74,7 @@ def test_it_ends_with_the_weights_that_validated_best(tmp_path):
     rows = [row for row in metrics(tmp_path) if "valid_loss" in row]
     assert [row["step"] for row in rows] == [5, 10, 15] and "valid_error" in rows[0]
     assert np.mean([model.loss(batch).item() for batch in valid]) == rows[0]["valid_loss"]
-    assert len(mt.plots.curves(tmp_path).axes[0].lines) == 2
+    assert [len(axes.lines) for axes in mt.plots.curves(tmp_path).axes] == [2, 1]
 
 
 def test_the_loss_of_one_of_our_batches_is_per_token(tmp_path):
