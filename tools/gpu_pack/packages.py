@@ -22,6 +22,7 @@ PRESENT: dict[str, str | None] = {
     "huggingface-hub": "1.33.0",
     "hypothesis": None,
     "lxml": None,  # sacrebleu needs it too
+    "markdown-it-py": None,  # rich needs it too
     "matplotlib": None,
     "ml-dtypes": None,
     "numba": None,
