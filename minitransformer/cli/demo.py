@@ -2,12 +2,19 @@
 
 from pathlib import Path
 
+from minitransformer.cli.flags import STOCK_MODEL, ModelFlags
 from minitransformer.config import Device, Kernels
 
 __all__ = ["demo"]
 
 
-def demo(*, out: Path | None = None, device: Device = "auto", kernels: Kernels = "fused") -> None:
+def demo(
+    *,
+    out: Path | None = None,
+    device: Device = "auto",
+    kernels: Kernels = "fused",
+    chosen: ModelFlags = STOCK_MODEL,
+) -> None:
     """Train a small English-German translator on made-up sentences, offline, in about a minute.
 
     Parameters
@@ -21,5 +28,5 @@ def demo(*, out: Path | None = None, device: Device = "auto", kernels: Kernels =
     """
     from minitransformer.tasks.translation.demo import run_demo
 
-    for line in run_demo(out, device, kernels):
+    for line in run_demo(out, device, kernels, chosen.model, chosen.set):
         print(line)

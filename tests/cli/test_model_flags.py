@@ -62,7 +62,7 @@ def test_every_command_that_makes_or_opens_a_run_has_the_flags():
         for name, flags in offered.commands().items()
     }
     lacking = {name for name, flags in commands.items() if not flags >= {"--model", "--set"}}
-    assert lacking == WITHOUT_A_RUN | {"demo"}  # whose model and recipe are fixed
+    assert lacking == WITHOUT_A_RUN
     training = {name for name, flags in commands.items() if "--resume" in flags}
     assert training == {"train", "train-lm", "parse train", "ablate"}
     assert all(commands[name] >= {"--optimizer", "--betas", "--schedule"} for name in training)

@@ -14,6 +14,7 @@ from minitransformer.hardware.devices import pick_device
 from minitransformer.progress import Progress
 from minitransformer.runs.folder import RunFolder
 from minitransformer.scoring.bleu_chrf import score
+from minitransformer.tasks.common.building import Maker
 from minitransformer.tasks.common.fitting import Job, fit_into
 from minitransformer.tasks.translation.training import Translation
 
@@ -33,22 +34,29 @@ _SETTINGS: dict[str, Any] = {
 }
 
 
-def run_demo(out: Path | None, device: Device, kernels: Kernels) -> list[str]:
+def run_demo(
+    out: Path | None,
+    device: Device,
+    kernels: Kernels,
+    model: str | None = None,
+    set: tuple[str, ...] | None = None,
+) -> list[str]:
     """Train, test and draw. Returns the lines of the closing report."""
     names = (Path("runs", "demo" if n == 1 else f"demo-{n}") for n in count(1))
     out = out or next(path for path in names if not path.exists())
     folder, progress = RunFolder(out), Progress()
+    job = Job(Translation(), progress, time.monotonic(), Maker.of(model))
     pairs = iter(generate(sum(_SIZES.values())))  # all distinct, so the test set is unseen
     parts = {name: list(islice(pairs, size)) for name, size in _SIZES.items()}
     where, kind = pick_device(device, kernels, progress.say, training=True)  # before any writing
     with folder.locked(resume=False):
         progress.say("The demo's corpus is synthetic: a small English-German grammar makes it.")
         data = folder.path / "data"
-        chosen: dict[str, Any] = {"device": where, "kernels": kind}
+        chosen: dict[str, Any] = {"device": where, "kernels": kind, "set": set}
         try:
             files = {name: _write(data, name, part) for name, part in parts.items()}
             config = Config(train=files["train"], valid=files["valid"], **chosen, **_SETTINGS)
-            translator = fit_into(Job(Translation(), progress, time.monotonic()), folder, config)
+            translator = fit_into(job, folder, config)
         finally:
             if not folder.config_path.exists():  # stopped before there was a run to resume
                 shutil.rmtree(data, ignore_errors=True)
@@ -64,6 +72,7 @@ def run_demo(out: Path | None, device: Device, kernels: Kernels) -> list[str]:
         verdict = "" if outputs[i] == references[i] else f"   (should be: {references[i]})"
         lines += [f"  {sources[i]}", f"    -> {outputs[i]}{verdict}"]
     right, run = sum(map(str.__eq__, outputs, references)), str(out)
+    again = ["--model", model] if model else []
     return [
         *lines,
         "",
@@ -72,7 +81,7 @@ def run_demo(out: Path | None, device: Device, kernels: Kernels) -> list[str]:
         f"Attention picture: {picture}",
         "",
         "Try next:",
-        f"  echo The dog sees the cat. | {command_line('translate', run)}",
+        f"  echo The dog sees the cat. | {command_line('translate', run, *again)}",
         f"  {command_line('plot', 'curves', run, '-o', 'curves.png')}",
         f"  {command_line('gradcheck')}",
         f"  {command_line('train')} --dataset multi30k-en-de --minutes 10 --out runs/multi30k",
