@@ -16,6 +16,7 @@ def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
     (tmp_path / "mine.py").write_text("size = 3\ndef double(x):\n    return 2 * x\n")
+    sys.modules.pop("mine", None)  # another test's
     yield tmp_path
     for name in ("mine", "neighbour", "needy"):
         sys.modules.pop(name, None)

@@ -35,7 +35,7 @@ def test_every_accumulating_twin_is_listed():
 @pytest.mark.parametrize("name", _PARAMETERS)
 def test_a_total_gains_what_would_have_been_returned(xp, name):
     case, places = CASES[name], _PARAMETERS[name]
-    options = {key: kernel_check.moved_to(x, device_for(xp)) for key, x in case.options.items()}
+    options = {key: kernel_check._moved(x, device_for(xp)) for key, x in case.options.items()}
 
     def backward(totals):
         twin = TWINS[case.op.__name__]()

@@ -25,6 +25,7 @@ from minitransformer.hardware import cuda_setup, first_use
 from minitransformer.hardware.devices import pick_device, pick_plan
 from minitransformer.hardware.mpi import Ranks
 from minitransformer.ops.norm import LayerNorm
+from minitransformer.tasks.common.building import Maker
 from minitransformer.tasks.common.mpi_worker import follow
 from tests.corpus import MICRO
 from tests.cuda import toys
@@ -188,7 +189,7 @@ def test_a_rank_checks_its_own_card_before_it_opens_it(machine, run):
     ranks._seat, ranks._seats = 1, 2
     ranks.listen = lambda: ("begin", (Config(layers=1), tokenizer.to_bytes(), {}))
     with pytest.raises(Uploaded):
-        follow(ranks, mt.Translator, None)
+        follow(ranks, mt.Translator, Maker.of(None))
     assert here.events == [*_EVERY_CHECK, "open", "open"]
     assert {number for number, _, _ in here.plans} == {here.current} == {1}
 

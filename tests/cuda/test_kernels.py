@@ -81,7 +81,7 @@ def test_broadcast_dy_repeats_exactly_and_arguments_are_unchanged(xp, name):
     case = CASES[name]
     inputs = [xp.array(x) for x in case.inputs]
     options = {
-        key: kernel_check.moved_to(value, device_for(xp)) for key, value in case.options.items()
+        key: kernel_check._moved(value, device_for(xp)) for key, value in case.options.items()
     }
     runs = []
     for layout in (lambda dy: dy, lambda dy: dy.copy()):
