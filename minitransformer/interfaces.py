@@ -1,6 +1,6 @@
 """What a model, a tokenizer and an optimiser must offer. Training tries each before it starts.
 
-These are Protocols: a class fits by having the methods, and need not inherit from anything.
+These are Protocols: a model or a tokenizer fits by having the methods, whatever it inherits from.
 B is the batch, S the source length, T the target length, D d_model and V the vocabulary.
 """
 
@@ -94,7 +94,10 @@ class Tokenizer(Protocol):
 
 
 class Optimizer(Protocol):
-    """What the training step needs. `optim.Optimizer` provides it all, given an `update`."""
+    """What the training step needs. `optim.Optimizer` provides it all, given an `update`.
+
+    A run must also save the optimiser's state, so `optimizer=` takes a subclass of that class.
+    """
 
     weights: Array  # every parameter, in one flat array
     grads: Array  # their gradients, laid out alike

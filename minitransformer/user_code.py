@@ -56,8 +56,13 @@ def _from_file(file: str, flag: str) -> ModuleType:
         module.__file__ = str(path)
         try:
             exec(compile(source, path, "exec"), vars(module))
-        except BaseException:  # the traceback points into the user's file, so it is let through
+        except BaseException as error:  # its traceback points into the user's file
             del sys.modules[name]
+            if isinstance(error, UserError):  # which is shown without a traceback
+                raise UserError(
+                    f"{flag} runs {file}, and that failed: {error} If the file is also a script, "
+                    'put that part under `if __name__ == "__main__":`.'
+                ) from error
             raise
     return sys.modules[name]
 
@@ -153,6 +158,8 @@ def check_keywords(function: Callable[..., Any], name: str, keywords: dict[str, 
         raise UserError(f"--set: {name} has no keyword {key!r}. {hint}")
     for p in own:
         if p.default is p.empty and p.kind is not p.VAR_KEYWORD and p.name not in keywords:
+            if p.name == "rng":
+                raise UserError(f"{name} looks like a layer. A model is called as (config, rng).")
             raise UserError(f"{name} needs a value for {p.name}. Give --set {p.name}=VALUE.")
     try:
         inspect.signature(function, follow_wrapped=False).bind(None, None, **keywords)

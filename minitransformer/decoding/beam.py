@@ -15,6 +15,7 @@ __all__ = ["Hypothesis", "Step", "beam_search", "length_penalty"]
 # each prefix, with -inf for a token that is not allowed.
 # Prefix i extends row parents[i] of the call before, which is all that a cache needs to know.
 # In the first call the prefixes are empty, and `parents` numbers the sentences.
+# `next_token.py` makes such a step out of a Transformer.
 Step = Callable[[list[tuple[int, ...]], list[int]], Array]
 
 

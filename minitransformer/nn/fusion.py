@@ -52,7 +52,12 @@ def _attention(
     if cache is not None:
         return cache.attend(self, x, memory, as_mask(mask))
     q, k, v = project_heads(self, x, memory)
-    return self.output(merge_heads(self.attend_heads(q, k, v, as_mask(mask))))
+    y = self.attend_heads(q, k, v, as_mask(mask))
+    if y.shape[:2] != q.shape[:2]:
+        raise ValueError(
+            f"attend_heads must return (B, T, H, d_v), like q {q.shape}, not {y.shape}."
+        )
+    return self.output(merge_heads(y))
 
 
 def project_heads(

@@ -1,6 +1,7 @@
 """The paper's small layers. Each is a `Module`: it owns its parameters, and calls ops on them.
 
-`@fusable` marks a method that has a faster form with the same result. You can read past it.
+A function such as `ops.linear` checks shapes, and then applies the op `Linear` that you have read.
+`@fusable` marks a method for which a faster form with the same result may run, unless you edit it.
 """
 
 import numpy as np

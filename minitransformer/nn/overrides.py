@@ -17,6 +17,7 @@ from minitransformer.autograd import Tensor
 from minitransformer.backend.dispatch import fused_kernels
 from minitransformer.config import ModelConfig
 from minitransformer.interfaces import Model
+from minitransformer.nn.edits import is_edited
 from minitransformer.nn.hooks import is_changed, unrecorded
 from minitransformer.nn.module import AS_WRITTEN, Module, output_hooks
 
@@ -42,7 +43,8 @@ def fusable(method: _Method) -> _Method:
 
     @wraps(method)
     def either(*arguments: Any, **options: Any) -> Any:
-        y = _FORMS[either](*arguments, **options) if fused_kernels.get() else None
+        fuse = fused_kernels.get() and not is_edited(method)
+        y = _FORMS[either](*arguments, **options) if fuse else None
         return method(*arguments, **options) if y is None else y
 
     return either  # type: ignore[return-value]
@@ -61,14 +63,15 @@ def fused_form_of(method: Callable[..., Any]) -> Callable[[_Method], _Method]:
 def is_stock(layer: object, kind: str, method: str = "forward") -> bool:
     """Whether `layer.method` is as we wrote it in the class called `kind`, and nothing else runs.
 
-    It is not if a subclass overrides it, if it was replaced on the object or on the class, or if
-    the layer is hooked. Replacing a function of `ops` counts as well, since the layer may use it.
+    It is not if it was overridden, edited, or replaced on the object or on the class, or if the
+    layer is hooked. Replacing a function of `ops` counts as well, since the layer may use it.
     """
     bound = getattr(layer, method, None)
     return (
         getattr(bound, "__self__", None) is layer
         and kind in AS_WRITTEN
-        and bound.__func__ is AS_WRITTEN[kind][method]  # type: ignore[union-attr]
+        and bound.__func__ is (ours := AS_WRITTEN[kind][method])  # type: ignore[union-attr]
+        and not is_edited(ours)
         and type(layer).__call__ is _CALL
         and (method != "forward" or id(layer) not in output_hooks.get())
         and _every_op(ops) == _OPS
@@ -85,7 +88,7 @@ def is_all_stock(value: Any, seen: set[int] | None = None) -> bool:
         classes = type(value).__mro__
         methods = [x for kind in classes for x in vars(kind).values() if inspect.isfunction(x)]
         ours = all(x.__globals__["__name__"].startswith("minitransformer.") for x in methods)
-        return ours and is_all_stock(vars(value), seen)
+        return ours and not any(map(is_edited, methods)) and is_all_stock(vars(value), seen)
     if isinstance(value, dict | list | tuple):
         items = value.values() if isinstance(value, dict) else value
         return all(is_all_stock(x, seen) for x in items)

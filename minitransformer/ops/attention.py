@@ -1,4 +1,7 @@
-"""Scaled dot-product attention (paper section 3.2.1), and the mask that limits what it sees."""
+"""Scaled dot-product attention (paper section 3.2.1), and the mask that limits what it sees.
+
+B is the batch, H the number of heads, T the number of queries and S that of keys.
+"""
 
 from typing import Any, NamedTuple
 
@@ -44,7 +47,7 @@ class ScaledDotProductAttention(Function):
 
 
 class Mask(NamedTuple):
-    """Which keys each query may see: those that pass every test. With none, it gives zeros."""
+    """Which keys each query may see. Every field must allow a key. To see no key gives zeros."""
 
     q_lengths: Array | None = None  # integers (B,): the queries from here on are padding
     k_lengths: Array | None = None  # integers (B,): likewise the keys

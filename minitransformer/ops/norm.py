@@ -12,7 +12,7 @@ class LayerNorm(Function):
 
     The mean and variance are taken over the D features of each position.
     x_j affects n_i in three ways: directly, through the mean, and through r. Each gives one term:
-        dn_i/dx_j = r * ([i == j] - 1/D - n_i * n_j / D)
+        ∂n_i/∂x_j = r * ([i == j] - 1/D - n_i * n_j / D)
     The chain rule weights these by dn = dy * gain and sums over i:
         dx = r * (dn - mean(dn) - n * mean(dn * n))
     """

@@ -10,7 +10,7 @@ class Softmax(Function):
     """p_i = exp(s_i) / sum_j exp(s_j), along one axis (by default the last).
 
     Raising the score s_j raises p_j and lowers all the others. The Jacobian is
-        dp_i/ds_j = p_i * ([i == j] - p_j)
+        ∂p_i/∂s_j = p_i * ([i == j] - p_j)
     where [i == j] is 1 or 0. The chain rule multiplies by the gradient dp_i and sums over i:
         ds = p * (dp - sum(dp * p))
     Entries where `visible` is False get p = 0. A row with nothing visible is all zeros.
@@ -34,7 +34,7 @@ class Softmax(Function):
 class LogSoftmax(Function):
     """y_i = s_i - log sum_j exp(s_j), along one axis. It stays finite where p rounds to 0.
 
-    dy_i/ds_j = [i == j] - p_j, so ds = dy - p * sum(dy).
+    ∂y_i/∂s_j = [i == j] - p_j, so ds = dy - p * sum(dy).
     """
 
     def forward(self, s: Array, *, axis: int = -1) -> Array:

@@ -48,7 +48,7 @@ class Adam(Optimizer):
             state["m"], state["v"] = xp.zeros_like(weight), xp.zeros_like(weight)
         # The means start at zero. After one step with beta = 0.9, m holds only 10% of the
         # gradient, and after t steps 1 - beta^t of it. Dividing by that is called bias correction.
-        debias = [1 / (1 - beta**self.t) for beta in self.betas]
+        debias = [1 / (1 - beta**self.update_count) for beta in self.betas]
         settings = xp.asarray(np.array([rate, *self.betas, self.eps, *debias], weight.dtype))
         arrays = *flattened(weight, grad, state["m"], state["v"]), settings
         backend.choose(adam_update, *arrays)(*arrays)  # that function, or its fused kernel

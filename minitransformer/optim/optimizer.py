@@ -1,7 +1,10 @@
 """`Optimizer`, the base class: it does everything but the update rule."""
 
+import inspect
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
+from types import MethodType
 from typing import Any, TypeVar
 
 from minitransformer import backend
@@ -45,9 +48,10 @@ class Optimizer(FlatParameters):
             raise ValueError(f"weight_decay must be 0 or more, not {weight_decay}.")
         super().__init__(parameters)
         self.weight_decay, self.steps = weight_decay, 0
-        self.t = 0  # during `update`: this parameter's updates so far, the present one included
+        self.update_count = 0  # during `update`: this parameter's, the present one included
         self.missed = dict.fromkeys(self.parameters, 0)  # the steps that each has spent frozen
         self.states: dict[Tensor, dict[str, Any]] = {p: {} for p in self.parameters}
+        self._inherited = _inherited_rule(type(self))
         self._flat_keys = self._elementwise_keys()
         for key in self._flat_keys:
             setattr(self, key, backend.array_module(self.weights).zeros_like(self.weights))
@@ -71,10 +75,10 @@ class Optimizer(FlatParameters):
             raise ValueError(f"{name}'s weights, grads, {' and '.join(flat)} differ: {shapes}.")
         self.steps += 1
         for weight, grad, state, missed in self._stretches(flat) if flat else self._each(trained):
-            self.t = self.steps - missed
+            self.update_count = self.steps - missed
             if self.weight_decay:
                 weight *= 1 - rate * self.weight_decay
-            result = self.update(weight, grad, state, rate)  # type: ignore[func-returns-value]
+            result = self._rule(weight, grad, state, rate)
             if result is not None and result is not weight:
                 raise TypeError(f"{name}.update must change `weight` in place, and return nothing.")
         moved = [self.weights]
@@ -94,8 +98,12 @@ class Optimizer(FlatParameters):
             self._flat_keys = ()
         return {key: getattr(self, key) for key in self._flat_keys}
 
+    @property
+    def _rule(self) -> Callable[..., Any]:
+        return MethodType(self._inherited, self) if self._inherited else self.update
+
     def _elementwise_keys(self) -> tuple[str, ...]:
-        return _ELEMENTWISE.get(getattr(self.update, "__func__", self.update), ())
+        return _ELEMENTWISE.get(getattr(self._rule, "__func__", self._rule), ())
 
     def _each(self, trained: list[Tensor]) -> Iterator[_Part]:
         return ((p.data, p.grad, self.states[p], self.missed[p]) for p in trained)
@@ -111,6 +119,20 @@ class Optimizer(FlatParameters):
                 state = {key: array[part] for key, array in flat.items()}
                 yield self.weights[part], self.grads[part], state, missed
             start = part.stop
+
+
+def _inherited_rule(kind: type[Optimizer]) -> Callable[..., None] | None:
+    """A subclass of Adam may use the name `update` for a job of its own. It keeps Adam's rule."""
+    rules = [vars(base).get("update") for base in kind.__mro__]
+    stock = next((rule for rule in rules if rule in _ELEMENTWISE), None)
+    try:
+        inspect.signature(kind.update).bind(*range(5))
+    except TypeError:
+        if stock:
+            message = f"{kind.__name__}.update does not take (weight, grad, state, rate), so"
+            warnings.warn(f"{message} `step` will use {stock.__qualname__}.", stacklevel=4)
+        return stock
+    return None
 
 
 def _trains(p: Tensor) -> bool:

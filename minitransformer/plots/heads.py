@@ -27,7 +27,7 @@ def attention(
         raise UserError(f"--kind must be one of {', '.join(labels)}, not {kind!r}.")
     weights, (queries, keys, down, across) = getattr(maps, kind), labels[kind]
     if not len(weights):
-        raise UserError(f"This model has no {kind} attention to draw. Try another --kind.")
+        raise UserError(f"This model has no {kind} attention that calls mt.ops.attention.")
     if layer is not None and not 1 <= layer <= len(weights):
         raise UserError(f"--layer must be from 1 to {len(weights)}, not {layer}.")
     layers, heads = [layer - 1] if layer else range(len(weights)), weights.shape[1]

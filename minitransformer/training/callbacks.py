@@ -1,9 +1,11 @@
 """Calling the user's callbacks, and noticing a change of theirs that training would miss."""
 
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from minitransformer import nn
-from minitransformer.autograd import Tensor
 from minitransformer.errors import UserError
 from minitransformer.interfaces import Model
 from minitransformer.optim import Optimizer
@@ -19,10 +21,10 @@ def call_back(
     optimizer: Optimizer,
     row: dict[str, Any],
     has_ranks: bool,
-) -> dict[str, float]:
-    """Show each callback this row of metrics, and return the figures that they add to it."""
+) -> tuple[dict[str, float], list[str]]:
+    """Show each callback this row. Returns the figures they add, and the attributes they change."""
     added: dict[str, float] = {}
-    before = _settings(model, {}) if has_ranks else None
+    before, trained = dict(_attributes(model, (), set())), model.named_parameters().keys()
     for callback in plugins.callbacks:
         metrics = row | added
         with collecting() as figures:
@@ -31,7 +33,9 @@ def call_back(
                 log_figure(name, metrics[name])
         # A callback may run the model's `loss`, whose figures must not replace those of training.
         added |= {name: x for name, x in means(add_up(figures, {})).items() if name not in row}
-    if has_ranks and _settings(model, {}) != before:
+    after = dict(_attributes(model, (), set()))
+    changed = sorted({path for path, _ in before.items() ^ after.items()})
+    if has_ranks and (changed or model.named_parameters().keys() != trained):
         raise UserError(
             "A callback changed an attribute of the model, or froze a parameter. With MPI only "
             "rank 0 runs callbacks, and only weights reach the other ranks. Use one process."
@@ -44,18 +48,16 @@ def call_back(
             )
     plugins.check_states()
     optimizer.zero_grad()  # which also takes in any `data` that a callback replaced
-    return added
+    return added, changed
 
 
-def _settings(value: Any, seen: dict[int, Any]) -> Any:
-    """A model's plain attributes, at any depth, and which of its tensors are frozen."""
-    if isinstance(value, bool | int | float | str | None):
-        return repr(value)
-    if isinstance(value, Tensor):
-        return value.requires_grad
-    if id(value) in seen or not isinstance(value, nn.Module | dict | list | tuple):
-        return None
-    seen[id(value)] = value
-    children = vars(value) if isinstance(value, nn.Module) else value
-    items = children.items() if isinstance(children, dict) else enumerate(children)
-    return {key: _settings(x, seen) for key, x in items if not str(key).startswith("_")}
+def _attributes(value: Any, path: tuple[str, ...], seen: set[int]) -> Iterator[tuple[str, str]]:
+    """A model's numbers and strings, at any depth, by path."""
+    if isinstance(value, bool | int | float | str | np.generic | None):
+        yield ".".join(path), repr(value)
+    elif id(value) not in seen and isinstance(value, nn.Module | dict | list | tuple):
+        seen.add(id(value))
+        children = vars(value) if isinstance(value, nn.Module) else value
+        for key, x in children.items() if isinstance(children, dict) else enumerate(children):
+            if not str(key).startswith("_"):
+                yield from _attributes(x, (*path, str(key)), seen)

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -12,7 +12,7 @@ import numpy as np
 from minitransformer.backend.precision import FLOAT32, Plan
 from minitransformer.config import Config
 from minitransformer.data.batching import Batch
-from minitransformer.errors import UserError
+from minitransformer.errors import Diverged, UserError
 from minitransformer.hardware.mpi import Ranks
 from minitransformer.hardware.threads import Workers
 from minitransformer.interfaces import Model
@@ -137,8 +137,10 @@ class Trainer:
 
     def _step(self, batches: list[Batch]) -> None:
         state, started = self.state, time.perf_counter()
-        rate = self.schedule(state.step + 1, self.budget.spent_at_next_step(state))
-        with np.errstate(all="ignore"):  # the tally looks for NaN, before anything is saved
+        with self._saved_if_it_fails("The schedule"):
+            rate = self.schedule(state.step + 1, self.budget.spent_at_next_step(state))
+        # The tally looks for NaN, before anything is saved.
+        with self._saved_if_it_fails("The next step"), np.errstate(all="ignore"):
             loss, norm = self.stepper(batches, state.step + 1, rate, self.config.clip)
         self._latest, self._rate, self._unheard = None, rate, True
         tokens, figures = sum(b.tokens for b in batches), self.stepper.model.take_figures()
@@ -186,18 +188,32 @@ class Trainer:
         self._unheard, step = False, self.state.step
         row = {"step": step, **self._recent(), "lr": self._rate} | self.metrics.row(step)
         validated = self.optimizer.weights.copy() if self._latest else None
-        try:
-            added = call_back(self.plugins, self.model, self.optimizer, row, bool(self.ranks))
-        except Exception:
-            with suppress(UserError):  # the callback's own error is the news
-                self._save()
-                self.progress.say(f"A callback failed. Step {step:,} is saved, to resume from.")
-            raise
+        with self._saved_if_it_fails("A callback"):
+            added, changed = call_back(
+                self.plugins, self.model, self.optimizer, row, bool(self.ranks)
+            )
+        self._unsaved.warn_of_attributes(changed)
         if validated is not None and (validated != self.optimizer.weights).any():
             self._latest = None
         if added:
             self.metrics.add(step, **added)
             self.progress.figures |= added
+
+    @contextmanager
+    def _saved_if_it_fails(self, what: str) -> Iterator[None]:
+        """The weights are still those of the last step, unless the optimiser has begun on them."""
+        updates = self.optimizer.steps
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            whole = self.optimizer.steps == updates and not isinstance(error, Diverged)
+            if self.state.step and whole:
+                with suppress(Exception):  # the first error is the news
+                    self._save()
+                    self._offer_best()
+                    step = self.state.step
+                    self.progress.say(f"{what} failed. Step {step:,} is saved, to resume from.")
+            raise
 
     def _save(self) -> None:
         self.tally.settle(self.state)
@@ -225,7 +241,8 @@ class Trainer:
         if self._latest is None:
             self.tally.settle(self.state)
             state, start = self.state, time.perf_counter()
-            self._latest = result = self.validate()
+            with self._saved_if_it_fails("Validation"):
+                self._latest = result = self.validate()
             state.validation_seconds = time.perf_counter() - start
             self.metrics.add(state.step, **result.figures, clock=round(self.budget.clock(), 2))
             per_epoch = self.data.per_epoch

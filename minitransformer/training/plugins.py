@@ -165,12 +165,24 @@ class Plugins:
                 raise
             for state in optimizer.states.values():
                 check_state(state, name)
+                _check_copies(state, optimizer)
             if step and (optimizer.weights != start).any():
                 return
         raise UserError(
             f"{name}.update changed no weight in {_TRIAL_STEPS} trial steps. Change `weight` in "
             "place, with `weight -= ...`: `weight = ...` only makes a new array."
         )
+
+
+def _check_copies(state: dict[str, Any], optimizer: Optimizer) -> None:
+    """The next step overwrites `weight` and `grad`, and so any view of them."""
+    for key, x in state.items():
+        for name, flat in (("weight", optimizer.weights), ("grad", optimizer.grads)):
+            if isinstance(x, np.ndarray) and np.may_share_memory(x, flat):
+                raise UserError(
+                    f"{type(optimizer).__name__} keeps `{name}` itself in state[{key!r}], but the "
+                    f"next step overwrites that array. Keep {name}.copy()."
+                )
 
 
 def take_plugins(

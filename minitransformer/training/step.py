@@ -40,6 +40,6 @@ def train_step(
     # 3. Clip: shorten a long gradient, so that one odd batch cannot throw the weights far.
     norm = optimizer.clip(max_norm)
 
-    # 4. Update: move each weight against its gradient, at this step's learning rate.
+    # 4. Update: move each weight against its gradient, at the rate from `optim/schedules.py`.
     optimizer.step(rate)
     return total, norm

@@ -1,4 +1,4 @@
-"""Noticing that an optimiser or a schedule remembers something which no checkpoint holds."""
+"""Noticing that the user's code changes something which no checkpoint holds."""
 
 import zlib
 from collections.abc import Callable
@@ -6,10 +6,11 @@ from typing import Any
 
 from minitransformer import backend
 from minitransformer.optim import Optimizer
+from minitransformer.progress import Progress
 
 __all__ = ["Unsaved"]
 
-_SAVED = {"weights", "grads", "steps", "t", "missed", "states"}  # of an `Optimizer`
+_SAVED = {"weights", "grads", "steps", "update_count", "missed", "states"}  # of an `Optimizer`
 
 
 class Unsaved:
@@ -21,6 +22,16 @@ class Unsaved:
             "schedule": (getattr(schedule, "__self__", schedule), {"state"}),  # a method's object
         }
         self._before: dict[str, Any] | None = self._attributes()
+        self._warned_of_model = False
+
+    def warn_of_attributes(self, changed: list[str]) -> None:
+        """Of the model, which a callback has changed. Even a quiet run must hear of this."""
+        if changed and not self._warned_of_model:
+            self._warned_of_model = True
+            Progress().say(
+                f"Warning: a callback changed model.{changed[0]}, which the run does not save. A "
+                "loaded or resumed model will have its first value. Keep it in an mt.Tensor."
+            )
 
     def warn_once(self, say: Callable[[str], None]) -> None:
         before, self._before = self._before, None

@@ -24,7 +24,7 @@ def test_update_gets_each_trained_parameter_in_its_shape_with_its_own_state_and_
 
     class Mine(mt.optim.Optimizer):
         def update(self, weight, grad, state, rate):
-            seen.append((weight.shape, dict(state), self.t))
+            seen.append((weight.shape, dict(state), self.update_count))
             state["size"] = grad.size
             weight -= rate * grad
 
@@ -86,3 +86,24 @@ def test_a_copy_goes_on_as_the_original_does():
     steps(lion)
     twin = copy.deepcopy(lion)
     assert np.array_equal(steps(twin), steps(lion))
+
+
+def test_a_subclass_of_adam_may_use_the_names_t_and_update_for_itself():
+    class Own(mt.optim.Adam):
+        t = 0
+
+        def update(self, loss):
+            self.t += 10
+            self.zero_grad()
+            loss.backward()
+            self.step(0.1)
+
+    ours, theirs = mt.nn.parameter([1.0, 2.0]), mt.nn.parameter([1.0, 2.0])
+    with pytest.warns(match="will use Adam.update"):
+        own, adam = Own([theirs]), mt.optim.Adam([ours])
+    for _ in range(3):
+        own.update((theirs * theirs).sum())
+        adam.zero_grad()
+        (ours * ours).sum().backward()
+        adam.step(0.1)
+    assert own.t == 30 and theirs.data.tolist() == ours.data.tolist() != [1, 2]

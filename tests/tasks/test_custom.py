@@ -152,3 +152,11 @@ def test_the_manuals_loop_fine_tunes_published_weights(tmp_path, family):
     for _ in range(2):  # the second call only loads
         writer = names["fine_tune"](stored, text, tmp_path, max_steps=80, lr=0.02, warmup=10)
         assert continuation(writer).startswith(" the dog sees" * 3)
+
+
+@pytest.mark.parametrize("mean", [True, False])
+def test_a_mean_over_a_batchs_tokens_is_warned_of(tmp_path, capsys, mean):
+    config = mt.ModelConfig(vocab_size=9, layers=1, d_model=8, d_ff=8)
+    model, batch = mt.GPT(config, np.random.default_rng(0)), mt.Batch.continuing([[4, 5, 6]])
+    fit(tmp_path, model, [batch], loss=lambda m, b: m.loss(b) / b.tokens**mean, max_steps=1)
+    assert ("looks like a mean" in capsys.readouterr().err) == mean

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import minitransformer as mt
 from minitransformer.config import Config
@@ -136,6 +137,7 @@ def descend(self, weight, grad, state, rate):
         ({"optimizer": mine(update=lambda self, weight, grad: None)}, "must take .self, weight"),
         ({"optimizer": mine(update=lambda self, *_: None)}, "changed no weight"),
         ({"optimizer": mine(update=lambda s, w, g, state, r: state.update(a=(1,)))}, "cannot hold"),
+        ({"optimizer": mine(update=lambda s, w, g, state, r: state.update(a=g))}, "Keep grad.copy"),
         ({"optimizer": mine(update=descend, __init__=lambda self, _: None)}, "must call super"),
         ({"optimizer": mine(update=descend), "betas": (0.1, 0.2)}, "no attribute called betas"),
         ({"optimizer": lambda parameters: None}, "must be a subclass"),
@@ -195,6 +197,56 @@ def test_a_callback_that_fails_loses_no_step_and_one_left_out_is_missed(tmp_path
     assert "Resuming at step 20" in said and "the callback fail, which was not given" in said
     fit(tmp_path / "unbroken")
     assert newest(tmp_path / "run") == newest(tmp_path / "unbroken")
+
+
+@pytest.mark.parametrize("where", ["validation", "schedule", "loss", "callback"])
+def test_an_error_between_updates_loses_no_step(tmp_path, where):
+    model = Line()
+
+    def fail_at_20(place, step):
+        if (place, step) == (where, 20):
+            raise SystemExit if place == "callback" else KeyError
+        return 0.1
+
+    def schedule(step):
+        model._done = step - 1
+        return fail_at_20("schedule", step - 1)
+
+    def loss(model, batch):
+        fail_at_20("loss", getattr(model, "_done", 0))
+        if batch is BATCHES[0]:
+            fail_at_20("validation", getattr(model, "_done", 0) + 1)
+        return model.loss(batch)
+
+    own = {"loss": loss, "schedule": schedule, "valid": BATCHES[:1], "valid_every": 10}
+    with pytest.raises((KeyError, SystemExit)):
+        fit(
+            tmp_path, model, BATCHES[1:], callbacks=[lambda s, *_: fail_at_20("callback", s)], **own
+        )
+    assert max(tmp_path.glob("checkpoints/step-*")).stem == "step-00000020"
+    if where != "validation":  # step 20 validated best
+        np.testing.assert_equal(load_file(tmp_path / "model.safetensors"), model.weights())
+
+
+def test_an_optimiser_that_fails_midway_saves_nothing(tmp_path):
+    class Failing(mt.optim.SGD):
+        def update(self, weight, grad, state, rate):
+            assert self.update_count < 15 or weight.ndim
+            weight -= rate * grad
+
+    with pytest.raises(AssertionError):
+        fit(tmp_path, optimizer=Failing, save_every=10)
+    assert max(tmp_path.glob("checkpoints/step-*")).stem == "step-00000010"
+
+
+def test_an_attribute_that_a_callback_changes_is_warned_of_and_freezing_is_undone(tmp_path, capsys):
+    def change(step, model, metrics):
+        model.dropout.rate, model.scale.requires_grad = step / 100, False
+
+    model = fit(tmp_path, callbacks=[change], quiet=True)
+    assert capsys.readouterr().err.count("a callback changed model.dropout.rate") == 1
+    fit(tmp_path, model, callbacks=[change], resume=True, max_steps=40)
+    assert max(tmp_path.glob("checkpoints/step-*")).stem == "step-00000040"
 
 
 def test_what_a_checkpoint_would_miss_is_warned_of(tmp_path, capsys):

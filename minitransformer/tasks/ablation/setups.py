@@ -83,7 +83,7 @@ def try_models(record: Record, setups: dict[str, Setup], texts: Texts) -> None:
                 few = texts.valid[:3]
                 pairs = Pairs(task.encode(few, tokenizer, config.max_length))
                 # Its warnings are left for the run itself to print.
-                try_model(task, trained, pairs, few, config.label_smoothing, lambda _: None)
+                try_model(task, trained, model, pairs, few, config.label_smoothing, lambda _: None)
 
 
 @contextmanager

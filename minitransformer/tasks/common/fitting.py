@@ -144,9 +144,11 @@ def fit_into(
     with backend.use_kernels(kernels), workers(threads, device) as pool:
         if not job.builder.is_stock or not isinstance(tokenizer, Tokenizer):
             with card_memory(device):
-                spare = trained(build(config, len(tokenizer), job.builder).to(device), quiet=True)
-                try_model(task, spare, pairs.train, texts.valid, config.label_smoothing, say)
-            del spare
+                spare, twin = (build(config, len(tokenizer), job.builder).to(device) for _ in "12")
+                tried = trained(spare, quiet=True)
+                warn = Progress().say  # even a quiet run must hear that its numbers will be wrong
+                try_model(task, tried, twin, pairs.train, texts.valid, config.label_smoothing, warn)
+            del spare, twin, tried
         validate = Validator(
             task, trained(model, quiet=True), texts.valid, pairs.valid, config, pool
         )

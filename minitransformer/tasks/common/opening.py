@@ -105,6 +105,11 @@ class StoredModel:
 def other_model(folder: RunFolder, maker: Maker, why: str = "") -> UserError:
     record = folder.read_config()
     made_by = record["model"].removeprefix("your ")
+    if made_by == "custom":  # what `Maker` calls a function that has no name
+        return UserError(
+            f"{why}{folder.path} was made by a function with no name, such as a functools.partial, "
+            f"not by {maker.name}. In Python, pass the same again as model=."
+        )
     option = shlex.quote(folder.model_option() or f"FILE.py:{made_by}")
     return UserError(
         f"{why}{folder.path} was made by {record['model']}, not by {maker.name}. Give "

@@ -3,12 +3,14 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 from minitransformer import backend
 from minitransformer.autograd import no_grad
+from minitransformer.autograd.in_place import updates
 from minitransformer.backend.precision import Plan
 from minitransformer.config import Config, Device, Kernels
 from minitransformer.data.text import clean, is_blank
@@ -20,6 +22,7 @@ from minitransformer.hardware.limits import free_memory, usable_cores
 from minitransformer.hardware.threads import blas_threads, workers
 from minitransformer.interfaces import TextModel, Tokenizer, TranslationModel
 from minitransformer.nn.hooks import is_changed, is_hooked
+from minitransformer.nn.overrides import is_all_stock
 from minitransformer.pretrained import is_published, open_published
 from minitransformer.progress import Progress
 from minitransformer.runs.folder import RunFolder
@@ -152,15 +155,24 @@ class Trained(Generic[M, T]):
     def _cache_is_sound(self) -> bool:
         return cache_is_sound(cast(TranslationModel, self.model))  # a language model has its own
 
+    @cached_property
+    def _is_all_stock(self) -> bool:
+        return is_all_stock(self.model)
+
     @property
     def _use_cache(self) -> bool:
-        """Tried once, and again if the model's `forward` is replaced or its hooks change."""
-        hooked = is_hooked(self.model)
-        state = getattr(self.model, "forward", None), hooked, is_changed(self.model)
+        """Tried once, and again if the model's `forward` is replaced or its hooks change.
+
+        A user's layer may also matter only once it has learned, so then any update counts.
+        """
+        model, hooked = self.model, is_hooked(self.model)
+        learned = None if self._is_all_stock else updates.count
+        state = getattr(model, "forward", None), hooked, is_changed(model), learned
         if self._tried is None or self._tried[0] != state:
+            was_sound = self._tried is None or self._tried[1]
             with no_grad(), backend.use_kernels(self._kernels):
                 self._tried = state, self._cache_is_sound()
-            if not self._tried[1] and not hooked:
+            if was_sound and not self._tried[1] and not hooked:
                 self._say("Note: part of this model ignores the KV cache, so decoding is slower.")
         return self._tried[1]
 

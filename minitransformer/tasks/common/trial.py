@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,19 +13,26 @@ from minitransformer.data.batching import Batch, Pairs
 from minitransformer.errors import UserError
 from minitransformer.interfaces import LanguageModel, MaskedModel, TextModel, TranslationModel
 from minitransformer.tasks.common.logits import Logits
+from minitransformer.tasks.common.mistakes import warn_of_mistakes
 from minitransformer.tasks.common.task import Pair, Task
 from minitransformer.tasks.common.trained import Trained
 
-__all__ = ["try_model"]
+__all__ = ["try_model", "warn_of_a_mean"]
 
 _Say = Callable[[str], None]
 _TOKENS = 8  # in the longest sentence. The others are shorter, so that there is padding.
 
 
 def try_model(
-    task: Task, trained: Trained, pairs: Pairs, texts: list[Pair], smoothing: float, say: _Say
+    task: Task,
+    trained: Trained,
+    twin: TextModel,
+    pairs: Pairs,
+    texts: list[Pair],
+    smoothing: float,
+    say: _Say,
 ) -> None:
-    """`trained` holds a model that was built only for this, so the run's numbers do not change."""
+    """`twin` and the model in `trained` were built only for this, so the run does not change."""
     model, sides = trained.model, pairs.sides(range(min(len(pairs), 3)))
     sources, targets = ([ids[: _TOKENS - row] for row, ids in enumerate(side)] for side in sides)
     batch = task.batch(sources, targets, len(trained.tokenizer), np.random.default_rng(0))
@@ -35,6 +42,7 @@ def try_model(
     _try_loss(model, batch, smoothing, say)
     with no_grad(), _trying(model, "validation"):
         task.judge(trained, [text], Logits(model, trained.task_name).loss(batch).item())
+    warn_of_mistakes(model, twin, trained.task_name, batch, say)
 
 
 @contextmanager
@@ -65,10 +73,26 @@ def _try_stages(model: TextModel, task: str, batch: Batch) -> None:
         y = stage("encode", lambda: cast(MaskedModel, model).encode(source, lengths), states, B, T)
     else:
         both, rows = cast(TranslationModel, model), f"a memory of shape ({B}, ...)"
-        memory = stage("encode", lambda: both.encode(source, lengths), rows, B)
+        with _trying(model, "encode"):
+            memory = both.encode(source, lengths)
+        if not _has_rows(memory, B):
+            raise _wrong(model, "encode", rows, memory)
         y = stage("decode", lambda: both.decode(target, memory, lengths, None), states, B, T)
     V = model.config.vocab_size
-    stage("logits", lambda: model.logits(y), f"logits of shape ({B}, {T}, {V})", B, T, V)
+    wanted = f"logits of shape ({B}, {T}, {V})"
+    logits = stage("logits", lambda: model.logits(y), wanted, B, T)
+    if logits.ndim != 3 or logits.shape[2] < V:  # an output layer may be padded to a round size
+        raise _wrong(model, "logits", wanted, logits)
+
+
+def _has_rows(memory: Any, count: int) -> bool:
+    """Beam search only picks a memory's rows, so any object that allows that will do."""
+    if isinstance(memory, Tensor):
+        return memory.shape[:1] == (count,)
+    try:
+        return not backend.is_array(memory[np.arange(count)])  # an array has lost its gradient
+    except (TypeError, IndexError):
+        return False
 
 
 def _try_loss(model: TextModel, batch: Batch, smoothing: float, say: _Say) -> None:
@@ -86,16 +110,27 @@ def _try_loss(model: TextModel, batch: Batch, smoothing: float, say: _Say) -> No
         raise UserError(f"{name}.loss has no gradient. Compute it from Tensors, not their .data.")
     with _trying(model, "backward pass"):
         loss.backward()
+    if unused := [key for key, p in model.named_parameters().items() if p.grad is None]:
+        say(
+            f"Warning: {len(unused):,} of {name}'s parameters got no gradient on a tiny batch, "
+            f"such as {unused[0]}. A layer that the loss never uses will not learn or matter."
+        )
     if repeated:
         say(
             f"Warning: {next(iter(repeated))} is used more than once in a step, and drops the same "
             "entries each time. Put a second forward pass inside `with mt.fresh_dropout():`, or "
             "make one Dropout for each place."
         )
+    warn_of_a_mean(f"{name}.loss", loss_of, batch, loss.item(), say)
+
+
+def warn_of_a_mean(
+    name: str, loss_of: Callable[[Batch], Tensor], batch: Batch, loss: float, say: _Say
+) -> None:
     twice = batch.map(lambda x: x.repeat(2, 0))
-    if 0 < loss_of(replace(twice, tokens=2 * batch.tokens)).item() < 1.25 * loss.item():
+    if 0 < loss_of(replace(twice, tokens=2 * batch.tokens)).item() < 1.25 * loss:
         say(
-            f"Warning: {name}.loss looks like a mean, since it does not grow with the batch. "
+            f"Warning: {name} looks like a mean, since it does not grow with the batch. "
             "Return the sum over the tokens: training divides by their number."
         )
 

@@ -3,7 +3,8 @@
 import math
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any, TypeVar, cast
 
@@ -22,6 +23,7 @@ from minitransformer.progress import Progress
 from minitransformer.runs.folder import RunFolder
 from minitransformer.runs.settings import resolve
 from minitransformer.tasks.common.opening import check_task
+from minitransformer.tasks.common.trial import warn_of_a_mean
 from minitransformer.tasks.custom.batches import OwnBatch, OwnLoss, OwnSteps, is_list
 from minitransformer.training.budget import Budget
 from minitransformer.training.figures import Watched, add_up, means
@@ -62,7 +64,7 @@ def fit(
     trained = _checked(model, valid, settings)
     own_loss = OwnLoss(trained, loss)
     settings, plugins = take_plugins(settings, {})
-    with folder.locked(resume):
+    with folder.locked(resume), _thawed_afterwards(model):
         config = _configure(settings, folder)
         plugins.check(config)
         steps = OwnSteps(batches, config.accumulate, config.seed)
@@ -88,6 +90,17 @@ def fit(
             (folder.path / "checkpoints").mkdir(exist_ok=True)
             _run(trainer, f"{device}, {kernels} kernels")
     return model
+
+
+@contextmanager
+def _thawed_afterwards(model: nn.Module) -> Iterator[None]:
+    """Undo a callback's freezing, which a checkpoint keeps, so that the same call can resume."""
+    parameters = model.parameters()
+    try:
+        yield
+    finally:
+        for p in parameters:
+            p.requires_grad = True
 
 
 class _Folder(RunFolder):
@@ -156,8 +169,11 @@ def _record(
 def _try_loss(loss: OwnLoss, first: OwnBatch, valid: Sequence[Any] | None) -> None:
     """Before anything is written, and long before the first validation."""
     with dropout_on(1):
-        if not loss(first).requires_grad:
+        if not (total := loss(first)).requires_grad:
             raise UserError("The loss has no gradient. Compute it from Tensors, not their .data.")
+        if isinstance(batch := first.content, Batch):
+            name, warn = "the loss of an mt.Batch", Progress().say
+            warn_of_a_mean(name, lambda b: loss(OwnBatch(b)), batch, total.item(), warn)
     if valid is not None:
         with no_grad():
             loss(OwnBatch(valid[0]))

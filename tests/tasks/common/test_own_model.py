@@ -106,20 +106,105 @@ class Mean(mt.Transformer):
         return super().loss(batch, smoothing) / batch.tokens
 
 
+def attending(change, stack):
+    """A model whose self-attention in one stack is a new layer, with a changed mask."""
+
+    class Own(mt.nn.MultiHeadAttention):
+        def attend_heads(self, q, k, v, mask):
+            return mt.ops.attention(q, k, v, change(mask))
+
+    def model(config, rng):
+        made = mt.Transformer(config, rng)
+        for block in getattr(made, stack):
+            block.self_attention.layer = Own(config.d_model, config.heads, rng)
+        return made
+
+    return model
+
+
+class Misnamed(mt.Transformer):
+    def __init__(self, config, rng):
+        super().__init__(config, rng)
+        self.encoder[0].self_attn = mt.nn.MultiHeadAttention(config.d_model, config.heads, rng)
+
+
+class Unrepeatable(mt.Transformer):
+    def __init__(self, config, rng):
+        super().__init__(config, rng)
+        self.gains = np.random.default_rng().normal(size=config.d_model)
+
+    def encode(self, source, lengths):
+        return super().encode(source, lengths) * self.gains
+
+
+class CountsPadding(mt.Transformer):
+    def loss(self, batch, smoothing=0.0):
+        return mt.ops.cross_entropy(self(batch), batch.labels, smoothing)
+
+
+class Layers:
+    """A memory that is not a Tensor."""
+
+    def __init__(self, states):
+        self.states = states
+
+    def __getitem__(self, rows):
+        return Layers(self.states[rows])
+
+
+class Unusual(mt.Transformer):
+    def encode(self, source, lengths):
+        return Layers(super().encode(source, lengths))
+
+    def decode(self, target, memory, source_lengths, cache=None):
+        return super().decode(target, memory.states, source_lengths, cache)
+
+    def logits(self, states):  # padded to a round size
+        return mt.concatenate([super().logits(states), states[..., :1] * 0 - 1e4], -1)
+
+
 @pytest.mark.parametrize(
-    ("model", "keywords", "warnings"),
+    ("model", "settings", "warnings"),
     [
-        (TwoPasses, {"fresh": False}, ["fresh_dropout"]),
+        (TwoPasses, {"set": {"fresh": False}}, ["fresh_dropout"]),
         (TwoPasses, {}, []),
+        (Recurrent, {}, []),
+        (Unusual, {"positions": "rope"}, []),
         (Mean, {}, ["looks like a mean"]),
+        (
+            attending(lambda mask: mask.replace(causal=False), "decoder"),
+            {},
+            ["later target tokens"],
+        ),
+        (attending(lambda mask: None, "encoder"), {}, ["reads the padding"]),
+        (attending(lambda mask: mask, "encoder"), {"positions": "rope"}, ["word order"]),
+        (Misnamed, {}, ["no gradient on a tiny batch, such as encoder.0.self_attn."]),
+        (Unrepeatable, {}, ["could not be loaded again"]),
+        (CountsPadding, {}, ["counts padding"]),
     ],
 )
-def test_a_loss_that_is_silently_wrong_gets_a_warning(
-    few, tmp_path, capsys, model, keywords, warnings
+def test_a_silently_wrong_model_gets_a_warning_even_in_a_quiet_run(
+    few, tmp_path, capsys, model, settings, warnings
 ):
-    mt.train(out=tmp_path / "run", model=model, set=keywords, **few)
-    said = capsys.readouterr().err
-    assert [w for w in ("fresh_dropout", "looks like a mean") if w in said] == warnings
+    mt.train(out=tmp_path / "run", model=model, quiet=True, **few | settings | {"max_steps": 1})
+    said = [line for line in capsys.readouterr().err.splitlines() if line.startswith("Warning")]
+    assert len(said) == len(warnings) and all(map(str.__contains__, said, warnings)), said
+
+
+def test_the_cache_is_tried_again_once_a_layer_has_learned():
+    class Mixing(mt.Transformer):
+        def decode(self, *inputs):
+            y = super().decode(*inputs)
+            return y + self.gate * y.cumsum(1)[:, :, ::-1]
+
+    tokenizer = mt.Tokenizer.train(SOURCES + TARGETS, 40)
+    config = mt.ModelConfig(vocab_size=len(tokenizer), layers=1, d_model=8, d_ff=8, max_length=6)
+    model = Mixing(config, np.random.default_rng(0))
+    model.gate = mt.nn.parameter(0.0)
+    translator = mt.Translator(model, tokenizer)
+    translator.translate(["a dog"])
+    model.load_weights(model.weights() | {"gate": np.float32(1)})
+    assert translator.n_best(["a dog"]) == mt.Translator(model, tokenizer).n_best(["a dog"])
 
 
 class Noisy(mt.Transformer):
