@@ -26,7 +26,7 @@ _LEFT_OUT = re.compile(
 _TORCH_12, _TORCH_13 = "torch==2.10.0", "torch==2.11.0 cuda-bindings==13.0.3"
 _COMPILE = """
 import sys
-from minitransformer.backend import cuda_setup
+from minitransformer.hardware import cuda_setup
 from minitransformer_kernels.cuda import KERNELS
 
 extra, arch = sys.argv[1:]

@@ -240,7 +240,7 @@ def test_the_holder_of_an_exclusive_card_runs_the_check_itself(
 def test_an_exclusive_card_keeps_its_kernels(card, no_results):
     code = """
 import mockcard
-from minitransformer.backend import cuda_setup, first_use
+from minitransformer.hardware import cuda_setup, first_use
 
 def check():
     first_use.forget()
@@ -269,7 +269,7 @@ def test_training_and_translating_check_before_they_open_an_exclusive_card(
 ):
     code = """
 import sys, pathlib, minitransformer as mt
-from minitransformer.backend import first_use
+from minitransformer.hardware import first_use
 from tests.cuda import toys
 
 first_use._check_here = lambda *_: sys.exit("a check found the card taken")
