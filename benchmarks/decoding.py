@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 
 import cyclopts
@@ -53,7 +54,31 @@ def command_seconds(turns: int, *arguments: str) -> float:
     return statistics.median(times[1:])
 
 
-def main(run: str, /, *, test: tuple[str, str], beam: int = 4, turns: int = 5) -> None:
+def compare(run: str, sources: list[str], beam: int, turns: int, against: Path) -> None:
+    """Many short turns, since a difference of a few percent is less than a long turn's noise."""
+    if not (against / "minitransformer/__init__.py").is_file():
+        raise SystemExit(f"{against} is not a checkout of this project.")
+    print(f"Translation, beam {beam}; {machine()}")
+    row = "{:<18}{:>10}{:>36}{:>14}".format
+    print(row("sentences a call", "median ms", "--against: time, relative to ours", "same output"))
+    makers = dict.fromkeys(("ours", "other"), partial(ours, run, beam))
+    for size in (256, 1):
+        calls = [sources[start : start + size] for start in range(0, len(sources), size)]
+        calls = list(islice(cycle(calls), 40 * turns if size == 1 else 8 * turns))
+        mine, other = contest(makers, calls[:2], calls, {"other": against}).values()
+        ms, ratio = 1000 * statistics.median(mine.seconds), mine.speed_against(other)
+        print(row(size, f"{ms:,.0f}", f"{ratio:.3f}x", str(mine.outputs == other.outputs)))
+
+
+def main(
+    run: str,
+    /,
+    *,
+    test: tuple[str, str],
+    beam: int = 4,
+    turns: int = 5,
+    against: Path | None = None,
+) -> None:
     """Time translation, from text to text.
 
     Parameters
@@ -66,10 +91,14 @@ def main(run: str, /, *, test: tuple[str, str], beam: int = 4, turns: int = 5) -
         For both. With 1 their outputs agree; wider searches score and stop by different rules.
     turns
         Timed passes over the file, after one to warm up.
+    against
+        Another checkout of this project, to time in place of CTranslate2. It must open the run.
     """
+    sources, references = map(list, zip(*read_corpus(test).pairs, strict=True))
+    if against:
+        return compare(run, sources, beam, turns, against)
     from benchmarks.ctranslate2_twin import export
 
-    sources, references = map(list, zip(*read_corpus(test).pairs, strict=True))
     with tempfile.TemporaryDirectory() as folder:
         export(mt.Translator.load(run, device="cpu"), Path(folder))
         makers = {"ours": partial(ours, run, beam)}
