@@ -22,7 +22,8 @@ _Translate = Callable[[list[str]], list[str]]
 
 
 def ours(run: str, beam: int) -> _Translate:
-    return partial(mt.Translator.load(run, device="cpu").translate, beam=beam)
+    loaded = mt.Translator.load(run, device="cpu")
+    return partial(mt.Translator(loaded.model, loaded.tokenizer, quiet=True).translate, beam=beam)
 
 
 def rival(run: str, folder: str, beam: int, workers: int, batch: int) -> _Translate:

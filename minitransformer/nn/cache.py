@@ -8,9 +8,9 @@ from minitransformer import backend, ops
 from minitransformer.autograd import Tensor
 from minitransformer.autograd.modes import switched
 from minitransformer.backend import Array
-from minitransformer.nn.attention import MultiHeadAttention, merge_heads, split_heads
+from minitransformer.nn.attention import MultiHeadAttention, merge_heads
 from minitransformer.nn.cursor import Start
-from minitransformer.nn.fusion import project_heads
+from minitransformer.nn.fusion import as_heads, project_heads
 from minitransformer.nn.module import Module
 from minitransformer.nn.overrides import is_stock
 from minitransformer.ops.attention_function import attend, weights_observer
@@ -48,7 +48,7 @@ class KVCache:
             q, k, v = project_heads(layer, x, memory)
             past.add(relative.prepare_keys(k, past.length) if relative else k, v)
         else:
-            q = split_heads(layer.query(x), layer.heads)
+            q = as_heads(layer.query(x), layer.heads)
         if paper:
             y = past.attend(q, mask)
         elif relative:
@@ -57,7 +57,8 @@ class KVCache:
         else:  # a user's `attend_heads` is given every key so far, as it is in training
             with switched(weights_observer, None):
                 y = layer.attend_heads(q, *past.gather(q, mask), mask)
-        return layer.output(merge_heads(y))
+        merged = merge_heads(y) if y.requires_grad else Tensor(y.data.reshape(*x.shape[:2], -1))
+        return layer.output(merged)
 
     def past_of(self, layer: Module, grows: bool = True) -> "Past":
         """`grows` is False for cross-attention."""

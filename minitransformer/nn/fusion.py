@@ -14,7 +14,7 @@ from minitransformer.nn.overrides import fused_form_of, is_stock
 from minitransformer.ops.attention_function import as_mask
 from minitransformer.ops.functions import linears
 
-__all__ = ["project_heads"]
+__all__ = ["as_heads", "project_heads"]
 
 
 @fused_form_of(FeedForward.forward)
@@ -69,7 +69,14 @@ def project_heads(
     else:
         q, k, v = layer.query(x), *_project(memory, layer.key, layer.value)
     heads, kv_heads = layer.heads, layer.kv_heads
-    return split_heads(q, heads), split_heads(k, kv_heads), split_heads(v, kv_heads)
+    return as_heads(q, heads), as_heads(k, kv_heads), as_heads(v, kv_heads)
+
+
+def as_heads(x: Tensor, heads: int) -> Tensor:
+    """`split_heads`. With no gradient to pass back it needs no op, which saves a token's time."""
+    if x.requires_grad or len(shape := x.shape) != 3:
+        return split_heads(x, heads)
+    return Tensor(x.data.reshape(shape[0], shape[1], heads, -1))
 
 
 def _project(x: Tensor, *layers: Any) -> tuple[Tensor, ...]:

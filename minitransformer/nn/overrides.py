@@ -33,8 +33,8 @@ __all__ = [
 ]
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
-_every_op = attrgetter(*ops.__all__)
-_OPS, _CALL = _every_op(ops), Module.__call__
+_skipped_ops = attrgetter("attention", "cross_entropy", "dropout", "layer_norm", "linear", "relu")
+_OPS, _CALL = _skipped_ops(ops), Module.__call__
 _FORMS: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
@@ -64,7 +64,7 @@ def is_stock(layer: object, kind: str, method: str = "forward") -> bool:
     """Whether `layer.method` is as we wrote it in the class called `kind`, and nothing else runs.
 
     It is not if it was overridden, edited, or replaced on the object or on the class, or if the
-    layer is hooked. Replacing a function of `ops` counts as well, since the layer may use it.
+    layer is hooked. Replacing a function of `ops` that a fused form skips counts as well.
     """
     bound = getattr(layer, method, None)
     return (
@@ -74,7 +74,7 @@ def is_stock(layer: object, kind: str, method: str = "forward") -> bool:
         and not is_edited(ours)
         and type(layer).__call__ is _CALL
         and (method != "forward" or id(layer) not in output_hooks.get())
-        and _every_op(ops) == _OPS
+        and _skipped_ops(ops) == _OPS
     )
 
 

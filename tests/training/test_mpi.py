@@ -136,8 +136,10 @@ import os, sys
 import minitransformer as mt
 rank = os.environ.get("PMI_RANK") or os.environ["OMPI_COMM_WORLD_RANK"]
 class Fragile(mt.Transformer):
+    steps = 0
     def loss(self, *arguments):
-        assert rank != sys.argv[1], "this layer is broken"
+        self.steps += 1  # the trial before training makes fewer calls
+        assert rank != sys.argv[1] or self.steps < 7, "this layer is broken"
         return super().loss(*arguments)
 try:
     mt.train(out=sys.argv[2], train="missing.tsv", device="cpu")
