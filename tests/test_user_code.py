@@ -1,6 +1,7 @@
 """Finding a user's class by name, and reading and storing its keywords."""
 
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from minitransformer.user_code import check_keywords, find, read_keywords, write
 @pytest.fixture
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.setattr(sys, "path", [p for p in sys.path if not Path(p, "mine.py").exists()])
     (tmp_path / "mine.py").write_text("size = 3\ndef double(x):\n    return 2 * x\n")
     sys.modules.pop("mine", None)  # another test's
     yield tmp_path
@@ -77,6 +78,7 @@ ATOMS = st.none() | st.booleans() | st.integers() | st.floats(-1e9, 1e9) | st.te
 
 
 @given(ATOMS | st.sampled_from(["true", "inf", "8", float("inf")]) | st.tuples(ATOMS, ATOMS))
+@pytest.mark.slow
 def test_a_stored_value_reads_back_the_same(value):
     assert repr(read_keywords(write_keywords({"key": value}))) == repr({"key": value})
 

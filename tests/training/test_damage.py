@@ -12,7 +12,7 @@ from minitransformer.runs.folder import RunFolder
 from minitransformer.runs.metrics import Metrics
 from minitransformer.runs.settings import stored_config
 from tests.corpus import MICRO, PAIRS, contents, model_bytes
-from tests.training.test_runs import LONGER, crash, flip_a_bit
+from tests.training.test_runs import LONGER, Killed, crash, flip_a_bit
 
 DAMAGE = {"cut": lambda d: d[: len(d) // 2], "emptied": lambda d: b"", "lost": None}
 ODD = [None, True, -1, 1.5, 10**400, "x", "\0", [], [[1]], {}, {"a": 1}]
@@ -67,12 +67,12 @@ def test_each_task_names_its_own_command(tmp_path):
 
 def test_an_unfinished_run_gets_its_best_model_back_at_once(train, at_step, tmp_path):
     at_step(22, crash)
-    with pytest.raises(SystemError):
+    with pytest.raises(Killed):
         train(**LONGER)
     before = model_bytes(tmp_path / "run")
     spoil(tmp_path / "run/model.safetensors", flip_a_bit)
     at_step(21, crash)
-    with pytest.raises(SystemError):
+    with pytest.raises(Killed):
         train(resume=True, **LONGER)
     assert model_bytes(tmp_path / "run") == before
 

@@ -10,7 +10,7 @@ import pytest
 import minitransformer as mt
 from minitransformer.runs.folder import RunFolder
 from tests.corpus import MICRO, PAIRS, metrics, model_bytes, write_aligned
-from tests.training.test_runs import crash, learning
+from tests.training.test_runs import Killed, crash, learning
 
 START, NO_GAIN = "step 0 (the starting weights)", "nothing beat the starting weights"
 
@@ -79,7 +79,7 @@ def test_patience_counts_from_the_start(tune, run, scores):
 def test_it_resumes_to_the_same_ending(tune, run, at_step, step, tmp_path, capsys):
     straight = tune("straight", lr=0.5, save_every=2)
     at_step(step, crash)
-    with pytest.raises(SystemError):
+    with pytest.raises(Killed):
         tune(lr=0.5, save_every=2)
     assert step == 1 or same_weights(tmp_path / "tuned", run)  # also while it is stopped
     capsys.readouterr()

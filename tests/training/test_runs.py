@@ -17,8 +17,12 @@ from tests.corpus import PAIRS, contents, metrics, model_bytes, write_aligned
 LONGER = {"max_steps": 40, "valid_every": 15, "save_every": 4}
 
 
+class Killed(BaseException):
+    """Stands for SIGKILL: unlike after an error, nothing is saved on the way out."""
+
+
 def crash(_):
-    raise SystemError
+    raise Killed
 
 
 def signalling(function):
@@ -52,10 +56,11 @@ def test_an_epoch_counts_every_target_token_once(train, corpus):
 
 
 @pytest.mark.parametrize("step", [2, 11, 16, 40])
+@pytest.mark.slow
 def test_a_crashed_run_resumes_to_the_same_bytes(train, at_step, step):
     straight = train("straight", **LONGER)
     at_step(step, crash)
-    with pytest.raises(SystemError):
+    with pytest.raises(Killed):
         train(**LONGER)
     mt.train(out=straight.with_name("run"), resume=True)  # the folder knows its own settings
     assert model_bytes(straight.with_name("run")) == model_bytes(straight)
@@ -63,6 +68,7 @@ def test_a_crashed_run_resumes_to_the_same_bytes(train, at_step, step):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_signal_saves_and_says_how_to_resume(train, at_step, number, tmp_path, capsys):
     straight, handler = train("straight", **LONGER), signal.getsignal(number)
     at_step(7, lambda _: signal.raise_signal(number))
@@ -149,10 +155,11 @@ def flip_a_bit(data):
 
 
 @pytest.mark.parametrize("damage", [lambda d: d[: len(d) // 2], lambda d: b"", flip_a_bit])
+@pytest.mark.slow
 def test_a_damaged_newest_checkpoint_falls_back(train, at_step, damage, tmp_path, capsys):
     straight = train("straight", **LONGER)
     at_step(22, crash)
-    with pytest.raises(SystemError):
+    with pytest.raises(Killed):
         train(**LONGER)
     newest = tmp_path / "run/checkpoints/step-00000020.safetensors"
     newest.write_bytes(damage(newest.read_bytes()))
@@ -173,6 +180,7 @@ def test_with_every_checkpoint_damaged_nothing_is_touched(train):
     assert contents(run) == before
 
 
+@pytest.mark.slow
 def test_a_full_disk_keeps_the_last_checkpoint(train, at_step, monkeypatch, tmp_path):
     straight, fsync = train("straight", **LONGER), os.fsync
 
@@ -189,6 +197,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(train, at_step, monkeypatch, tmp_
 
 
 @pytest.mark.parametrize("part", ["weights", "v"])
+@pytest.mark.slow
 def test_a_nan_never_reaches_a_checkpoint(train, at_step, part, tmp_path):
     straight = train("straight", **LONGER)
     at_step(12, lambda stepper: getattr(stepper.optimizer, part).fill(np.nan))
@@ -202,7 +211,7 @@ def test_early_stopping_keeps_the_best_and_survives_a_restart(train, at_step, sc
     scores(1, 5, 4, 5, 3, 0)  # the last is for the average
     at_step(8, crash)
     settings = {"max_steps": 100, "valid_every": 2, "patience": 3, "average": 2}
-    with pytest.raises(SystemError):
+    with pytest.raises(Killed):
         train(**settings)
     run = train(resume=True, **settings)
     result = json.loads((run / "result.json").read_text())
@@ -225,7 +234,7 @@ def test_extending_a_run_never_costs_its_better_model(train, scores):
 
 def test_a_stopped_run_can_be_fine_tuned_but_not_given_a_spent_budget(train, at_step, tmp_path):
     at_step(10, crash)
-    with pytest.raises(SystemError):
+    with pytest.raises(Killed):
         train(**LONGER)
     with pytest.raises(mt.UserError, match="at step 8, past a budget of 5 steps"):
         train(resume=True, max_steps=5)
@@ -244,6 +253,7 @@ def test_the_average_wins_when_it_scores_best_and_few_files_are_kept(train, scor
         np.testing.assert_allclose(mean, np.mean([part[name] for part in parts], 0), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_minutes_follow_the_clock_across_a_restart(train, at_step, monkeypatch, tmp_path, capsys):
     """On a made-up clock where each step takes a second, a minute holds about 60 steps."""
     now, original = [0.0], Stepper.__call__

@@ -49,6 +49,7 @@ def test_rows_scale_to_the_preset_and_leave_out_what_cannot_be():
     assert from_table_3(Config(d_k=16), ["A1"])[0] == {"A1": {"heads": 1, "d_k": 64}}
 
 
+@pytest.mark.slow
 def test_the_command_gives_equal_steps_one_split_and_a_table(corpus, tmp_path, capsys):
     (tmp_path / "own.toml").write_text(
         "[small-batch]\nbatch-tokens = 100\n[wild]\nlr = 1e18\nclip = 0\n"
@@ -79,6 +80,7 @@ def test_the_command_gives_equal_steps_one_split_and_a_table(corpus, tmp_path, c
     )
 
 
+@pytest.mark.slow
 def test_it_resumes_where_it_stopped_and_takes_more_rows(corpus, tmp_path, monkeypatch):
     whole = mt.ablate(out=tmp_path / "whole", train=corpus, rows=["E"], **TINY)
     fit, started = running.fit_into, []

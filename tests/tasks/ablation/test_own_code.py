@@ -62,6 +62,7 @@ def stored(run):
     return record["model"], record["settings"]["set"], record["settings"]["optimizer"]
 
 
+@pytest.mark.slow
 def test_each_row_trains_its_own_code_and_counts_its_own_parameters(corpus):
     Path("study").mkdir()
     Path("study/own.toml").write_text(VARIATIONS.replace("mine.py", "../mine.py"))

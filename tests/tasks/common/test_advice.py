@@ -35,6 +35,7 @@ def test_an_idle_setting_names_what_it_lacks(train, tmp_path, capsys, setting, m
     assert "no effect" not in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_config_file_counts_but_stored_settings_do_not(train, tmp_path, capsys):
     (tmp_path / "own.toml").write_text("rope-base = 500")
     run = train(config=tmp_path / "own.toml", max_steps=9, warmup=6, accumulate=99)

@@ -55,6 +55,7 @@ WITH_FLAGS = {
 }
 
 
+@pytest.mark.slow
 def test_every_form_of_one_corpus_trains_the_same_bytes(train, tmp_path):
     expected = model_bytes(train(max_steps=3))
     for name, (data, flags) in ({n: (d, {}) for n, d in FORMS.items()} | WITH_FLAGS).items():
@@ -102,6 +103,7 @@ def test_hopeless_settings_are_warned_about(train, capsys):
     assert "every sentence gets the same translation" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_tiny_corpus_is_at_least_remembered(train, tmp_path):
     """Fifty unrelated pairs teach nothing general; validation must not settle on blank weights."""
     pairs = [(en, de) for (en, _), (_, de) in zip(PAIRS[:50], PAIRS[50:100], strict=True)]
