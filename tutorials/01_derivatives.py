@@ -6,7 +6,7 @@
 # every parameter: if I raised you a little, would the loss go up or down, and how fast?
 #
 # That is a derivative. In this chapter you build a machine that finds all of them in one sweep. It
-# takes about thirty lines, and it is the same machine that trains the Transformer in chapter 9.
+# takes about thirty lines, and it is the same machine that trains the Transformer in chapter 10.
 #
 # ## A derivative is the answer to a nudge
 #

@@ -210,7 +210,7 @@ assert not any(report.passed for report in reports)
 #   looks the same however you rotate it. (The report speaks of a matrix because a rotation is a
 #   product with one, whose transpose rotates the other way.)
 # - In `Squash`, the factor `gain` is missing, and the gain was 1. Learned gains, like those of
-#   chapter 7, start at 1, so this bug would wait until training had moved them.
+#   chapter 8, start at 1, so this bug would wait until training had moved them.
 # - In `Pick`, NumPy's `dx[ids] += ...` keeps only the last addition to a repeated index, and no id
 #   was repeated.
 #
@@ -236,7 +236,7 @@ print(report)
 assert np.allclose(measured, [0, 0.5, 1]) and report.passed
 
 # %% [markdown]
-# The column "fused vs plain" is for ops that have a second, faster implementation. Chapter 11 is
+# The column "fused vs plain" is for ops that have a second, faster implementation. Chapter 12 is
 # about those. To check all of the library's own gradients, run `minitransformer gradcheck` in a
 # terminal.
 #

@@ -1,7 +1,7 @@
 """Run chapters and write them to rendered/ as Markdown, with their output and figures.
 
     python tutorials/render.py          every chapter
-    python tutorials/render.py 5 11     chapters 5 and 11
+    python tutorials/render.py 5 11     chapters 6 and 12
 
 It needs jupytext: pip install ".[notebooks]"
 """

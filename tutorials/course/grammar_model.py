@@ -1,4 +1,4 @@
-"""Chapter 9's training loop as one function, for the chapters that need a trained model."""
+"""Chapter 10's training loop as one function, for the chapters that need a trained model."""
 
 import numpy as np
 from threadpoolctl import threadpool_limits
