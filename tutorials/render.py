@@ -1,7 +1,7 @@
 """Run chapters and write them to rendered/ as Markdown, with their output and figures.
 
     python tutorials/render.py          every chapter
-    python tutorials/render.py 5 11     chapters 6 and 12
+    python tutorials/render.py 5 11     chapters 5 and 11
 
 It needs jupytext: pip install ".[notebooks]"
 """
@@ -9,6 +9,7 @@ It needs jupytext: pip install ".[notebooks]"
 import argparse
 import hashlib
 import io
+import os
 import re
 import sys
 import time
@@ -31,7 +32,11 @@ def stamp(chapter):
 def render(chapter, folder):
     """Nothing is written unless the whole chapter runs."""
     import jupytext
+    from course import chapter as course_chapter
     from course import figures
+
+    os.environ.update(COURSE_FILE="none", COURSE_CUDA_FILE="none")  # pages show our program
+    course_chapter.say = lambda text: None
 
     blocks, images, output = [stamp(chapter)], {}, io.StringIO()
 
@@ -45,7 +50,7 @@ def render(chapter, folder):
         flush()
         name = f"{chapter.stem}_{len(images) + 1}.png"
         images[name] = figures.png(figure)
-        blocks.append(f"![{caption}]({name})")
+        blocks.append(f"![{caption}]({name})\n\n*{caption}*")
 
     figures.deliver, names = deliver, {"__name__": "__main__"}
     for number, cell in enumerate(jupytext.read(chapter, fmt="py:percent").cells, 1):
@@ -66,11 +71,9 @@ def render(chapter, folder):
 
 
 def _footer(chapter):
-    links = [
-        "[All chapters](../README.md)",
-        f"[This chapter's source](../{chapter.name})",
-        f"[Solutions](../solutions/{chapter.name})",
-    ]
+    links = ["[All chapters](../README.md)", f"[This chapter's source](../{chapter.name})"]
+    extras = {"Solutions": f"solutions/{chapter.name}", "Answers": f"answers/{chapter.stem}.md"}
+    links += [f"[{title}](../{file})" for title, file in extras.items() if (FOLDER / file).exists()]
     later = [other for other in CHAPTERS if other.name > chapter.name]
     return " · ".join(links + [f"[Next chapter]({other.stem}.md)" for other in later[:1]])
 

@@ -1,54 +1,71 @@
-"""The exercises as they stand in the chapters and in the solutions, read without running either."""
+"""The exercises as they stand in the chapters, the two programs and the solutions."""
 
 import ast
-import re
 import runpy
 from functools import cache
 
-from render import CHAPTERS
+from course.checking import exercises, home, verdict
+from course.program import Program
+from course.sources import CUDA, NUMPY
 
 from tests.tutorials import TUTORIALS
 
 #: The name of each exercise, with its chapter.
-EXERCISES = {
-    name: chapter
-    for chapter in CHAPTERS
-    for name in re.findall(r"^check\((\w+)\)$", chapter.read_text("utf-8"), re.MULTILINE)
-}
+EXERCISES = {name: TUTORIALS / f"{home(name)}.py" for name in exercises()}
+#: Those that are blanks in the learner's files, each with its program. The rest are side exercises.
+BLANKS = {name: source for source in (NUMPY, CUDA) for name in source.blanks()}
 
 
-def solutions_of(chapter):
-    return TUTORIALS / "solutions" / chapter.name
+def solution_file(name):
+    return BLANKS[name].path if name in BLANKS else TUTORIALS / "solutions" / EXERCISES[name].name
 
 
 @cache
-def definition(path, name):
+def definition(text, name):
     """The source of a top-level function, with its decorators."""
-    text = path.read_text("utf-8")
     (node,) = (n for n in ast.parse(text).body if getattr(n, "name", None) == name)
     first = min(part.lineno for part in [node, *node.decorator_list])
     return "\n".join(text.split("\n")[first - 1 : node.end_lineno])
 
 
 def stub(name):
-    return definition(EXERCISES[name], name)
+    text = BLANKS[name].with_blanks() if name in BLANKS else EXERCISES[name].read_text("utf-8")
+    return definition(text, name)
 
 
 def solution(name):
-    return definition(solutions_of(EXERCISES[name]), name)
+    return definition(solution_file(name).read_text("utf-8"), name)
 
 
-def define(name, source):
-    """The function in `source`, with the imports and helpers of the exercise's solution."""
-    names = runpy.run_path(str(solutions_of(EXERCISES[name])))
-    exec(compile(source, "<answer>", "exec"), names)
-    return names[name]
+@cache
+def _program(source):
+    program = Program(source, None)
+    program.refresh()
+    return program
+
+
+@cache
+def _solutions(path):
+    return runpy.run_path(str(path))
+
+
+def verdict_on(name, text, seed=0):
+    """What the check says if the learner writes `text` for the exercise."""
+    code = compile(text, "<answer>", "exec")
+    if name not in BLANKS:
+        names = dict(_solutions(solution_file(name)))
+        exec(code, names)
+        return verdict(name, names[name], seed)
+    program = _program(BLANKS[name])
+    program.names |= program.ours
+    exec(code, program.names)
+    return program.verdict(name, seed)
 
 
 def solved(chapter):
-    """The chapter's source as a reader leaves it, with every solution typed in."""
+    """The chapter's source as a learner leaves it, with every side exercise typed in."""
     text = chapter.read_text("utf-8")
-    for name, home in EXERCISES.items():
-        if home == chapter:
+    for name, place in EXERCISES.items():
+        if place == chapter and name not in BLANKS:
             text = text.replace(stub(name), solution(name))
     return text

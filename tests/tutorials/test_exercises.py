@@ -3,73 +3,67 @@
 A mistake is an edit to the solution. `mistakes/` lists them as [old, new, words of the hint].
 """
 
+import ast
+import re
 import tomllib
 from pathlib import Path
 
 import pytest
-from course.checking import check, exercises, verdict
+from course.checking import BLANK, CORRECT, WRONG, by_chapter, exercises
+from render import CHAPTERS
 
-from tests.tutorials.sources import EXERCISES, define, solution, stub
+from tests.tutorials import TUTORIALS
+from tests.tutorials.sources import BLANKS, EXERCISES, solution, stub, verdict_on
 
-MISTAKES = {
-    name: edits
-    for file in sorted(Path(__file__).with_name("mistakes").glob("*.toml"))
-    for name, edits in tomllib.loads(file.read_text("utf-8")).items()
-}
-
-
-def verdict_after(name, old, new):
-    assert old in solution(name)
-    return verdict(name, define(name, solution(name).replace(old, new)))
+each_exercise = pytest.mark.parametrize(
+    "name", EXERCISES, ids=[f"{chapter.name[:2]}_{name}" for name, chapter in EXERCISES.items()]
+)
 
 
-def test_every_exercise_has_a_check_and_mistakes():
-    assert EXERCISES.keys() == exercises().keys() == MISTAKES.keys()
-    assert len(EXERCISES) >= 25
+def mistakes_in(stem):
+    file = Path(__file__).with_name("mistakes") / f"{stem}.toml"
+    return tomllib.loads(file.read_text("utf-8")) if file.exists() else {}
 
 
-@pytest.mark.parametrize("name", EXERCISES)
-def test_untouched(name, capsys):
-    check(define(name, stub(name)))
-    assert capsys.readouterr().out.startswith(f"{name}: not yet")
+def test_names_are_unique_across_the_course():
+    assert sum(map(len, by_chapter().values())) == len(EXERCISES) >= 50
 
 
-@pytest.mark.parametrize("name", EXERCISES)
-def test_solution(name, capsys):
-    assert solution(name).startswith(stub(name).removesuffix("    raise NotImplementedError"))
-    check(define(name, solution(name)))
-    assert capsys.readouterr().out == f"{name}: correct!\n"
+@pytest.mark.parametrize("chapter", CHAPTERS, ids=lambda path: path.stem)
+def test_chapter_checks_each_of_its_exercises_once(chapter):
+    names, text = by_chapter().get(chapter.stem, {}), chapter.read_text("utf-8")
+    calls = [f'check("{name}")' if name in BLANKS else f"{name} = check({name})" for name in names]
+    assert sorted(re.findall(r"^(?:\w+ = )?check\(.*?\)", text, re.MULTILINE)) == sorted(calls)
+    assert mistakes_in(chapter.stem).keys() == names.keys()
+    assert (TUTORIALS / "solutions" / chapter.name).exists() == bool(names.keys() - BLANKS.keys())
 
 
-@pytest.mark.parametrize("name", MISTAKES)
+@each_exercise
+def test_untouched(name):
+    assert verdict_on(name, stub(name)) == BLANK
+    assert solution(name).startswith(stub(name).rpartition("    raise NotImplementedError")[0])
+    if name in BLANKS:
+        assert ast.get_docstring(ast.parse(stub(name)).body[0])
+
+
+@each_exercise
+def test_solution(name):
+    assert verdict_on(name, solution(name)) == CORRECT
+
+
+@pytest.mark.slow
+@each_exercise
+def test_solution_passes_for_many_seeds(name):
+    said = {seed: verdict_on(name, solution(name), seed) for seed in range(1, 21)}
+    assert not {seed: hint for seed, hint in said.items() if hint != CORRECT}
+
+
+@each_exercise
 def test_mistakes(name):
     said = []
-    for old, new, words in MISTAKES[name]:
-        said.append(verdict_after(name, old, new))
-        assert said[-1].startswith("not quite") and words in said[-1], (new, said[-1])
-    untested = [hint for hint in exercises()[name].mistakes if f"not quite. {hint}" not in said]
-    assert not untested
-
-
-@pytest.mark.parametrize(
-    ("name", "old", "new", "words"),
-    [
-        ("tanh_backward", "return ", "", "Is a `return` missing?"),
-        ("tanh_backward", "y**2", "z", "Line 2 raised NameError"),
-        ("tanh_backward", "dy * (1 - y**2)", "'one'", "should return numbers"),
-        ("tanh_backward", "dy * (1 - y**2)", "5", "The result is 5, but should be 1.088."),
-        ("divide_backward", "dy / b, ", "", "should return 2 things"),
-        ("rotate_backward", "np.roll(dy, -1)", "dy[1:]", "has shape (4,), but should have (5,)"),
-        ("rotate_backward", "np.roll(dy, -1)", "dy * np.nan", "at [0] the value nan"),
-        ("softmax_backward", "return p *", "p *= 2; return p / 2 *", "changed an array"),
-    ],
-)
-def test_slips_that_any_exercise_allows(name, old, new, words):
-    assert words in verdict_after(name, old, new)
-
-
-def test_a_renamed_exercise(capsys):
-    def my_answer(): ...
-
-    check(my_answer)
-    assert "no exercise of this name" in capsys.readouterr().out
+    for old, new, words in mistakes_in(EXERCISES[name].stem)[name]:
+        assert old in solution(name)
+        said.append(verdict_on(name, solution(name).replace(old, new)))
+        assert said[-1].startswith(WRONG) and words in said[-1], (new, said[-1])
+    untested = [hint for hint in exercises()[name].mistakes if f"{WRONG} {hint}" not in said]
+    assert said and not untested

@@ -1,13 +1,28 @@
-"""What the chapters share: the exercise checks, the figures and a few small tools."""
+"""What the chapters share: the learner's file, the exercise checks, the figures and small tools."""
 
 import io
 import sys
 
-from course.checking import check
+import one_file as ours
+
+from course.chapter import begin, begin_cuda, check, expect, finish
 from course.figures import draw_graph, heatmap, show, subplots
 from course.slopes import measured_gradient
 
-__all__ = ["check", "draw_graph", "heatmap", "measured_gradient", "show", "subplots"]
+__all__ = [
+    "begin",
+    "begin_cuda",
+    "check",
+    "draw_graph",
+    "drawings",
+    "expect",
+    "finish",
+    "heatmap",
+    "measured_gradient",
+    "ours",
+    "show",
+    "subplots",
+]
 
 if isinstance(sys.stdout, io.TextIOWrapper):  # not every console can print a subword's "▁"
     sys.stdout.reconfigure(errors="replace")

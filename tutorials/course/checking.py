@@ -1,19 +1,25 @@
-"""`check`, which tries a reader's answer and recognises the usual mistakes.
+"""`verdict`, which tries a learner's answer and recognises the usual mistakes.
 
 Each file in `exercises/` holds one chapter's `EXERCISES`, by the name of the function to write.
 """
 
 import copy
 import importlib
-import pkgutil
-import textwrap
+import inspect
+import sys
 import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+
+from course.differences import describe
+
+CORRECT, BLANK, WRONG = "correct!", "not yet.", "not quite."
+NO_RETURN = "It returned nothing. Is a `return` missing?"
 
 
 class Hint(Exception):
@@ -22,100 +28,148 @@ class Hint(Exception):
 
 @dataclass(frozen=True)
 class Exercise:
-    cases: Callable[[np.random.Generator], Iterable[tuple]]  # the arguments to try
+    cases: Callable[[np.random.Generator], Iterable[tuple]]  # the arguments, smallest first
     truth: Callable  # the right result, from the library or from finite differences
     mistakes: dict[str, Callable]  # each hint, with a function that makes that mistake
     otherwise: str  # the hint for any other mistake
     errors: dict[type[Exception], str] = field(default_factory=dict)  # hints for exceptions
     run: Callable = lambda answer, *arguments: answer(*arguments)
     tolerance: float = 1e-6
+    in_place: bool = False  # whether the answer may write to the arrays that it is given
 
 
 @cache
-def exercises():
-    """Every exercise of the course, by name."""
+def by_chapter():
+    """Each chapter's exercises, under the chapter's name, such as "06_attention"."""
     found = {}
-    for module in pkgutil.iter_modules([str(Path(__file__).with_name("exercises"))]):
-        found |= importlib.import_module(f"course.exercises.{module.name}").EXERCISES
+    for file in sorted(Path(__file__).with_name("exercises").glob("[0-9]*.py")):
+        try:
+            found[file.stem] = importlib.import_module(f"course.exercises.{file.stem}").EXERCISES
+        except Exception as error:
+            print(f"Skipping exercises/{file.name}: {error!r}", file=sys.stderr)
     return found
 
 
-def check(answer):
-    """Try the function `answer` and say how it did. The chapter goes on whatever happens."""
-    name = getattr(answer, "py_func", answer).__name__  # a kernel wraps its function
-    print(textwrap.fill(f"{name}: {verdict(name, answer)}", 96, subsequent_indent="    "))
+def exercises():
+    """Every exercise of the course, by name."""
+    return {name: e for chapter in by_chapter().values() for name, e in chapter.items()}
 
 
-def verdict(name, answer):
-    """A sentence that starts with "not yet", "correct" or "not quite"."""
-    if name not in exercises():
-        return "there is no exercise of this name. Keep the name that the chapter gave it."
+def home(name):
+    """The name of the chapter that teaches an exercise."""
+    return [stem for stem, chapter in by_chapter().items() if name in chapter][-1]
+
+
+def function_of(answer):
+    """The plain function inside a kernel or a decorated function."""
+    return inspect.unwrap(getattr(answer, "py_func", answer))
+
+
+def verdict(name, answer, seed=0):
+    """CORRECT, BLANK, or WRONG followed by a hint."""
     exercise = exercises()[name]
-    for arguments in exercise.cases(np.random.default_rng(0)):
-        try:
-            with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
+        for arguments in exercise.cases(np.random.default_rng(seed)):
+            try:
                 _try(exercise, answer, arguments)
-        except NotImplementedError:
-            return "not yet. Replace `raise NotImplementedError` with your answer."
-        except Hint as hint:
-            return f"not quite. {hint}"
-    return "correct!"
+            except NotImplementedError:
+                return BLANK
+            except Hint as hint:
+                return f"{WRONG} {hint}"
+    return CORRECT
 
 
 def _try(exercise, answer, arguments):
-    given = copy.deepcopy(arguments)
-    try:
-        result = exercise.run(answer, *given)
-    except (NotImplementedError, Hint):
-        raise
-    except Exception as error:  # whatever the reader's code raises is feedback, not a crash
-        raise Hint(_explain(exercise, answer, error)) from error
-    if result is None:
-        raise Hint("It returned nothing. Is a `return` missing?")
-    for before, after in zip(arguments, given, strict=True):
-        if isinstance(before, np.ndarray) and not np.array_equal(before, after):
-            raise Hint("It changed an array that it was given. Write x = x + y, not x += y.")
+    result = _run(exercise, answer, copy.deepcopy(arguments))
+    truth = exercise.truth(*copy.deepcopy(arguments))
+    count = len(truth) if isinstance(truth, tuple) else None
+    got, want = _parts(result, count), _parts(truth, count)
 
     def same(a, b):
         return a.shape == b.shape and np.allclose(a, b, *[exercise.tolerance] * 2, equal_nan=True)
 
-    truth = exercise.truth(*arguments)
-    count = len(truth) if isinstance(truth, tuple) else None
-    got, want = _parts(result, count), _parts(truth, count)
+    def gives(function, which):
+        """Whether `function` agrees with the answer in any of these parts."""
+        try:
+            made = _parts(function(*copy.deepcopy(arguments)), count)
+        except Exception:  # a mistake need not fit every case's shapes
+            return False
+        return any(same(got[i], made[i]) for i in which)
+
     wrong = [i for i in range(len(want)) if not same(got[i], want[i])]
     if not wrong:
         return
     for hint, mistake in exercise.mistakes.items():
-        made = _parts(mistake(*arguments), count)
-        if any(same(got[i], made[i]) for i in wrong):
+        if gives(mistake, wrong):
             raise Hint(hint)
     i = wrong[0]
-    which = "The result" if count is None else f"Result {i + 1} of {count}"
-    raise Hint(f"{which} {_difference(got[i], want[i])}. {exercise.otherwise}")
+    # Numbers are quoted only if the learner would get them by calling the function on this case.
+    direct = exercise.run is Exercise.run or gives(answer, [i])
+    given = _named(answer, arguments) if direct else None
+    which = f"Result {i + 1} of {count}" if direct and count else "The result"
+    raise Hint(describe(which, got[i], want[i], given, exercise.otherwise))
+
+
+def _run(exercise, answer, arguments):
+    watched = [] if exercise.in_place else [(a, a.tobytes()) for a in _arrays(arguments)]
+    try:
+        result = exercise.run(answer, *arguments)
+    except (NotImplementedError, Hint):
+        raise
+    except (Exception, SystemExit) as error:  # whatever the learner's code raises is feedback
+        raise Hint(_explain(exercise, answer, error)) from error
+    if result is None:
+        raise Hint(NO_RETURN)
+    if any(array.tobytes() != before for array, before in watched):
+        raise Hint(
+            "It changed an array that it was given, which the caller still needs. "
+            "Make another array: write x = x + y, not x += y or x[...] = y."
+        )
+    return result
+
+
+def _arrays(thing):
+    """The arrays in a case, including those in its tensors and weights."""
+    if isinstance(thing, np.ndarray):
+        return [thing]
+    if hasattr(thing, "grad"):
+        return _arrays(getattr(thing, "data", None))
+    if isinstance(thing, SimpleNamespace):
+        thing = vars(thing)
+    if isinstance(thing, dict):
+        thing = list(thing.values())
+    return [a for part in thing for a in _arrays(part)] if isinstance(thing, tuple | list) else []
+
+
+def _named(answer, arguments):
+    try:
+        return inspect.signature(answer).bind(*arguments).arguments
+    except (TypeError, ValueError):
+        return None
 
 
 def _parts(result, count):
     """The result as a list of float arrays: `count` of them, or one if that is None."""
     if count is not None and not (isinstance(result, tuple | list) and len(result) == count):
         raise Hint(f"It should return {count} things, separated by commas.")
-    try:
-        return [np.asarray(part, float) for part in ([result] if count is None else result)]
-    except (TypeError, ValueError):
-        raise Hint(f"It should return numbers or NumPy arrays, not {result!r:.60}.") from None
-
-
-def _difference(got, want):
-    if got.shape != want.shape:
-        return f"has shape {got.shape}, but should have {want.shape}"
-    worst = np.unravel_index(np.argmax(abs(got - want)), got.shape)
-    place = f"has at [{', '.join(map(str, worst))}] the value" if worst else "is"
-    return f"{place} {got[worst]:.6g}, but should be {want[worst]:.6g}"
+    parts = []
+    for part in [result] if count is None else result:
+        if part is None:
+            raise Hint("One of its results is None. Is a `return` or an assignment missing?")
+        try:
+            parts.append(np.asarray(part, float))
+        except (TypeError, ValueError):
+            kind = type(part).__name__
+            raise Hint(f"It should return numbers or NumPy arrays, not this {kind}.") from None
+    return parts
 
 
 def _explain(exercise, answer, error):
-    file = getattr(answer, "py_func", answer).__code__.co_filename
+    file = getattr(getattr(function_of(answer), "__code__", None), "co_filename", None)
     lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
+    if not lines and "NoneType" in str(error):  # the check itself tripped over the result
+        return NO_RETURN
     where = f"Line {lines[-1]}" if lines else "It"
     hints = (hint for kind, hint in exercise.errors.items() if isinstance(error, kind))
-    reason = str(error).rstrip(". ")
-    return f"{where} raised {type(error).__name__}: {reason}. {next(hints, exercise.otherwise)}"
+    reason = f"{type(error).__name__}: {error}".rstrip(".: ")
+    return f"{where} raised {reason}. {next(hints, exercise.otherwise)}"

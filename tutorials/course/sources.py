@@ -1,0 +1,57 @@
+"""The two finished programs, the copies with blanks that learners get, and where those are."""
+
+import ast
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from course.checking import exercises, home
+
+TUTORIALS = Path(__file__).resolve().parents[1]
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path  # the finished program
+    variable: str  # names the learner's file, or is "none". It overrides the pointer.
+    pointer: Path  # where start.py notes the learner's file
+    start: str  # the command that makes that file
+
+    def tree(self):
+        return ast.parse(self.path.read_bytes() if self.path.exists() else "")
+
+    def blanks(self):
+        """The functions that the learner writes, each with its chapter's number."""
+        defined = {node.name for node in self.tree().body if isinstance(node, ast.FunctionDef)}
+        return {name: int(home(name)[:2]) for name in exercises() if name in defined}
+
+    def with_blanks(self):
+        """The program's text, with a `raise` in place of what follows each blank's docstring."""
+        lines, blanks = self.path.read_text("utf-8").split("\n"), self.blanks()
+        for node in reversed(self.tree().body):
+            if isinstance(node, ast.FunctionDef) and node.name in blanks:
+                message = f"Write {node.name}. Chapter {blanks[node.name]} teaches it."
+                kept = node.body[0].end_lineno if ast.get_docstring(node) else node.lineno
+                lines[kept : node.end_lineno] = [f'    raise NotImplementedError("{message}")']
+        return "\n".join(lines)
+
+    def learners_file(self):
+        """Its path, or None if the learner has not started one."""
+        name = os.environ.get(self.variable)
+        if name is None and self.pointer.exists():
+            name = self.pointer.read_text("utf-8").strip("\n")
+        return None if name in (None, "", "none") else Path(name).expanduser().absolute()
+
+
+NUMPY = Source(
+    TUTORIALS / "one_file.py",
+    "COURSE_FILE",
+    TUTORIALS / ".my_file",
+    "python tutorials/start.py my_transformer.py",
+)
+CUDA = Source(
+    TUTORIALS / "one_file_cuda.py",
+    "COURSE_CUDA_FILE",
+    TUTORIALS / ".my_cuda_file",
+    "python tutorials/start.py --cuda my_kernels.py",
+)
