@@ -29,8 +29,10 @@ from minitransformer_kernels.emulator.threads import (
     launch,
     warp_wide,
 )
+from minitransformer_kernels.emulator.trace import Access, tracing
 
 __all__ = [
+    "Access",
     "BarrierError",
     "KernelError",
     "OutOfBoundsError",
@@ -41,5 +43,6 @@ __all__ = [
     "cuda",
     "finish_copies",
     "launch",
+    "tracing",
     "warp_wide",
 ]

@@ -22,6 +22,11 @@ from greenlet import getcurrent, greenlet
 
 from minitransformer_kernels.emulator.errors import BarrierError, KernelError
 from minitransformer_kernels.emulator.memory import GlobalArray, LocalArray, SharedArray, Traffic
+from minitransformer_kernels.emulator.trace import (
+    TracedGlobalArray,
+    TracedSharedArray,
+    current_trace,
+)
 
 __all__ = ["counting", "cuda", "finish_copies", "launch", "warp_wide"]
 
@@ -50,6 +55,7 @@ class _Thread(greenlet):
     def __init__(self, body: Callable[[], None], index: _Dim3, lane: int) -> None:
         super().__init__()
         self.body, self.index, self.lane = body, index, lane
+        self.block, self.trace = cuda.blockIdx, current_trace.get()
         self.wait: _Wait | None = None
 
     def run(self, _: None) -> None:
@@ -97,6 +103,7 @@ class _Cuda:
         self.local = SimpleNamespace(array=LocalArray)
         self.atomic = SimpleNamespace(add=self._atomic_add)
         self._shared: dict[Any, SharedArray] = {}
+        self._shared_kind = SharedArray
         self._dynamic_bytes = 0
 
     def jit(self, function: Any = None, *, device: bool = False, **options: Any) -> Any:
@@ -141,7 +148,7 @@ class _Cuda:
         if place not in self._shared:
             if shape == 0:
                 shape = self._dynamic_bytes // LocalArray(0, dtype).dtype.itemsize
-            self._shared[place] = SharedArray(shape, dtype)
+            self._shared[place] = self._shared_kind(shape, dtype)
         return self._shared[place]
 
     def _atomic_add(self, array: Any, index: Any, value: Any) -> Any:
@@ -165,13 +172,15 @@ def launch(
             f"Cannot launch {blocks} blocks of {threads} threads: "
             "there must be a block, with 1 to 1024 threads"
         )
-    traffic = Traffic()
+    traffic, traced = Traffic(), current_trace.get() is not None
+    global_kind = TracedGlobalArray if traced else GlobalArray
     seen = [
-        GlobalArray(name, value, traffic) if isinstance(value, np.ndarray) else value
+        global_kind(name, value, traffic) if isinstance(value, np.ndarray) else value
         for name, value in inspect.signature(kernel).bind(*args).arguments.items()
     ]
     with _one_launch:
         cuda.gridDim, cuda.blockDim, cuda._dynamic_bytes = grid, block, shared_bytes
+        cuda._shared_kind = TracedSharedArray if traced else SharedArray
         for cuda.blockIdx in _places(grid):
             try:
                 _run_block(partial(kernel, *seen), block)
