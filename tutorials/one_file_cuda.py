@@ -213,8 +213,8 @@ def count_visible(mask: Array, shape: tuple[int, ...]) -> Array:
 
 def attention(q: Array, k: Array, v: Array, mask: Array) -> Array:
     (T, d), S = q.shape[-2:], k.shape[-2]
-    if d > MAX_HEAD:
-        raise ValueError(f"heads of {d} features need a larger MAX_HEAD than {MAX_HEAD}")
+    if d > MAX_HEAD or not d == k.shape[-1] == v.shape[-1]:
+        raise ValueError(f"q, k and v must have the same width, of at most MAX_HEAD = {MAX_HEAD}")
     heads = np.broadcast_shapes(q.shape[:-2], k.shape[:-2], np.shape(mask)[:-2])  # (B, H)
     q, k, v = (packed(x, (*heads, x.shape[-2], d)).reshape(-1, x.shape[-2], d) for x in (q, k, v))
     visible, y = count_visible(mask, (*heads, T, S)), np.zeros_like(q)

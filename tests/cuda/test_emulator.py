@@ -220,3 +220,47 @@ print(TWINS["LayerNorm"]().forward(*np.float32([[1, 3], [1, 1], [0, 0]]), eps=0)
 """
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert result.stdout.strip() == "[-1.0, 1.0]", result.stderr
+
+
+def test_tracing_lists_each_threads_accesses_in_order():
+    x = np.arange(8, dtype=np.float32)
+    with emulator.tracing() as accesses:
+        traffic = reverse[2, 4](x, 2)
+    double[2, 4](x, np.zeros(8))  # outside the `with`, so it is not listed
+    assert x.tolist() == [3, 2, 1, 0, 7, 6, 5, 4]
+    assert sum(a.array == "x" for a in accesses) == traffic.reads + traffic.writes == 16
+    assert [a[2:] for a in accesses if (a.block, a.thread) == ((1, 0, 0), (1, 0, 0))] == [
+        ("x", (5,), False),
+        ("shared", (1,), True),
+        ("shared", (2,), False),
+        ("x", (5,), True),
+        ("shared", (1,), True),
+    ]
+
+
+def test_tracing_still_finds_races():
+    with emulator.tracing(), pytest.raises(emulator.RaceError):
+        reverse[1, 4](np.zeros(4, np.float32), 1)
+
+
+def test_tracing_counts_an_atomic_addition_to_shared_memory_as_a_write():
+    @cuda.jit
+    def add_up():
+        total = cuda.shared.array(1, np.float32)
+        total[0] = 0
+        cuda.atomic.add(total, 0, 1)
+
+    with emulator.tracing() as accesses:
+        add_up[1, 1]()
+    assert [a.is_write for a in accesses] == [True, True]
+
+
+def test_tracing_stops_an_endless_loop():
+    @cuda.jit
+    def endless(x):
+        while x[0] == 0:
+            pass
+
+    with emulator.tracing(limit=50) as accesses, pytest.raises(emulator.KernelError, match="loop"):
+        endless[1, 1](np.zeros(1))
+    assert len(accesses) == 50

@@ -1,29 +1,30 @@
-"""What can be known, with no card, about running the chapters' kernels on one."""
+"""The course's kernels: in the model on the emulator, compiled by Numba, and on a card if any."""
 
 import ast
 import re
 from types import SimpleNamespace
 
 import numpy as np
+import one_file
+import one_file_cuda
 import pytest
 from course import gpu
+from minitransformer_kernels import emulator
 from minitransformer_kernels.emulator import cuda
-from render import CHAPTERS
 
 from minitransformer.hardware import cuda_setup
-from tests.tutorials.sources import solved
+from tests.tutorials import TUTORIALS
 
-# The number of axes of each kernel's arrays.
+# Each argument of each kernel: the axes of a float32 array, 0 for a number, or a type and axes.
 KERNELS = {
-    "relu": (1, 1),
-    "add_relu": (1, 1, 1),
-    "softmax_by_thread": (2, 2),
-    "softmax_by_block": (2, 2),
-    "layer_norm_by_thread": (2, 1, 1, 2),
-    "layer_norm_by_block": (2, 1, 1, 2),
-    "matmul": (2, 2, 2),
-    "flash_attention": (2, 2, 2, 2, 1),
+    "relu_by_thread": (1, 1),
+    "add_relu": (2, 1, 2),
+    "layer_norm_by_thread": (2, 1, 1, 0, 2),
+    "layer_norm_by_block": (2, 1, 1, 0, 2),
+    "attention_by_thread": (3, 3, 3, ("int32", 2), 3),
+    "flash_attention": (3, 3, 3, ("int32", 2), 3),
 }
+WRAPPERS = {name: getattr(one_file_cuda, name) for name in ("relu", "layer_norm", "attention")}
 
 
 @cuda.jit
@@ -36,13 +37,79 @@ def triple(x, y):
     y[cuda.grid(1)] = 3 * x[cuda.grid(1)]
 
 
-def test_launch_holds_the_card_to_the_emulator(monkeypatch, capsys):
+def tripled(x, threads=2):
+    y = np.zeros_like(x)
+    triple[1, threads](x, y)
+    return y
+
+
+@pytest.fixture
+def card_that_doubles(monkeypatch):
     monkeypatch.setattr(gpu, "has_gpu", lambda: True)
     monkeypatch.setattr(gpu, "for_numba", lambda source: double)
+
+
+@pytest.mark.usefixtures("card_that_doubles")
+def test_launch_holds_the_card_to_the_emulator(capsys):
     assert gpu.launch(double, 2, 2, np.ones(4), np.zeros(4)).writes == 4
     assert "same results on your GPU" in capsys.readouterr().out
     with pytest.raises(AssertionError):
         gpu.launch(triple, 2, 2, np.ones(4), np.zeros(4))
+
+
+@pytest.mark.usefixtures("card_that_doubles")
+def test_using_runs_on_the_card_alone():
+    module = SimpleNamespace(f=abs)
+    with emulator.counting() as traffic, gpu.using(module, f=tripled) as calls:
+        assert module.f(np.ones(2)).tolist() == [2, 2]
+    assert calls == {"f": 1} and traffic.writes == 2  # one launch, of the card's stand-in
+
+
+def test_using_puts_the_function_back_after_an_error(monkeypatch):
+    monkeypatch.setattr(gpu, "has_gpu", lambda: False)
+    module = SimpleNamespace(f=abs)
+    with pytest.raises(emulator.OutOfBoundsError), gpu.using(module, f=tripled):
+        module.f(np.ones(2), threads=3)
+    assert module.f is abs
+
+
+@pytest.mark.parametrize("mask", [[[False, True], [True, True]], [[True, True], [True, False]]])
+def test_attention_refuses_a_mask_that_its_kernel_cannot_follow(mask):
+    with pytest.raises(ValueError, match="first few keys"):
+        one_file_cuda.attention(*np.ones((3, 2, 4)), np.array(mask))
+
+
+def test_the_wrappers_refuse_rows_that_do_not_fit():
+    with pytest.raises(ValueError, match="MAX_WIDTH"):
+        one_file_cuda.layer_norm(*np.ones((3, one_file_cuda.MAX_WIDTH + 1)))
+    with pytest.raises(ValueError, match="MAX_HEAD"):
+        one_file_cuda.attention(*np.ones((3, 2, one_file_cuda.MAX_HEAD + 1)), True)
+    with pytest.raises(ValueError, match="same width"):
+        one_file_cuda.attention(*np.ones((2, 2, 4)), np.ones((2, 1)), True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("on_card", [False, pytest.param(True, marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("sources", [1, 2], ids=["one memory for all", "a padded batch"])
+def test_the_model_gives_the_same_states_on_the_kernels(sources, on_card, monkeypatch):
+    if on_card and not gpu.has_gpu():
+        pytest.skip("needs a GPU")
+    monkeypatch.setattr(gpu, "has_gpu", lambda: on_card)
+    rng = np.random.default_rng(0)
+    model = one_file.new_model(9, rng, D=6, layers=1, heads=2)
+    for weight in one_file.parameters(model).values():
+        weight.data = rng.normal(size=weight.data.shape)
+    source, target = rng.integers(1, 9, (sources, 18)), rng.integers(1, 9, (2, 17))
+    source[-1, 5:] = one_file.PAD
+
+    def states():
+        return one_file.decode(target, one_file.encode(source, model), source, model).data
+
+    with emulator.counting() as traffic, gpu.using(one_file, **WRAPPERS) as calls:
+        from_kernels = states()
+    assert calls == {"relu": 2, "layer_norm": 5, "attention": 3}
+    assert (traffic.writes == 0) == on_card
+    np.testing.assert_allclose(from_kernels, states(), atol=1e-3)
 
 
 def is_definition(node):
@@ -52,11 +119,13 @@ def is_definition(node):
 
 
 def kernel_named(name):
-    """From its chapter, of which only the imports, constants and functions are run."""
-    (text,) = (text for text in map(solved, CHAPTERS) if f"@cuda.jit\ndef {name}(" in text)
-    tree, names = ast.parse(text), {}
-    tree.body = [node for node in tree.body if is_definition(node)]
-    exec(compile(tree, name, "exec"), names)
+    """From one_file_cuda.py or a chapter, of which only the definitions are run."""
+    names = dict(vars(one_file_cuda))
+    for chapter in TUTORIALS.glob("1[23]_*.py"):
+        if name not in names and f"@cuda.jit\ndef {name}(" in (text := chapter.read_text("utf-8")):
+            tree = ast.parse(text)
+            tree.body = [node for node in tree.body if is_definition(node)]
+            exec(compile(tree, name, "exec"), names)
     return names[name].py_func
 
 
@@ -69,9 +138,13 @@ def test_numba_compiles_it(name, monkeypatch):
     from numba import cuda as numba_cuda
     from numba.cuda import dispatcher, types
 
+    def numba_type(argument):
+        kind, axes = argument if isinstance(argument, tuple) else ("float32", argument)
+        return types.Array(getattr(types, kind), axes, "C") if axes else getattr(types, kind)
+
     card = SimpleNamespace(compute_capability=(8, 0))
     monkeypatch.setattr(dispatcher, "get_current_device", lambda: card)
-    arrays = tuple(types.Array(types.float32, axes, "C") for axes in KERNELS[name])
-    ptx, _ = numba_cuda.compile_ptx(kernel.py_func, arrays, cc=card.compute_capability)
+    signature = tuple(map(numba_type, KERNELS[name]))
+    ptx, _ = numba_cuda.compile_ptx(kernel.py_func, signature, cc=card.compute_capability)
     assert ".entry" in ptx and "st.global" in ptx
     assert ("bar.sync" in ptx or "barrier.sync" in ptx) == ("shared" in source.__code__.co_names)

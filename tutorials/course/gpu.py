@@ -1,4 +1,4 @@
-"""Running the course's kernels on a GPU when there is one, and on the emulator when there is not."""
+"""Running the course's kernels on a GPU if there is one, and otherwise on the emulator."""
 
 import warnings
 from collections import Counter
@@ -29,10 +29,9 @@ def launch(kernel, blocks, threads, *arguments):
     if has_gpu():
         with _quietly():
             for_numba(kernel.py_func)[blocks, threads](*copies)
-        pairs = zip(arguments, copies, strict=True)
-        same = all(np.allclose(a, b, rtol=1e-4, atol=1e-4, equal_nan=True) for a, b in pairs)
-        verdict = "the same results" if same else "DIFFERENT results"
-        print(f"({kernel.py_func.__name__} gives {verdict} on your GPU)")
+        for emulated, real in zip(arguments, copies, strict=True):
+            np.testing.assert_allclose(real, emulated, rtol=1e-4, atol=1e-4)
+        print(f"({kernel.py_func.__name__} gives the same results on your GPU)")
     return traffic
 
 
