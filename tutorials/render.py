@@ -61,7 +61,7 @@ def render(chapter, folder):
         with redirect_stdout(output), redirect_stderr(output):
             exec(compile(cell.source, f"{chapter.name}, cell {number}", "exec"), names)
         flush()
-    blocks += ["---", _footer(chapter)]
+    blocks += ["---", footer(chapter)]
 
     for old in folder.glob(f"{chapter.stem}_*.png"):
         old.unlink()
@@ -70,7 +70,7 @@ def render(chapter, folder):
     (folder / f"{chapter.stem}.md").write_text("\n\n".join(blocks) + "\n", "utf-8", newline="\n")
 
 
-def _footer(chapter):
+def footer(chapter):
     links = ["[All chapters](../README.md)", f"[This chapter's source](../{chapter.name})"]
     extras = {"Solutions": f"solutions/{chapter.name}", "Answers": f"answers/{chapter.stem}.md"}
     links += [f"[{title}](../{file})" for title, file in extras.items() if (FOLDER / file).exists()]

@@ -1,7 +1,9 @@
 """The exercises as they stand in the chapters, the two programs and the solutions."""
 
 import ast
+import re
 import runpy
+import textwrap
 from functools import cache
 
 from course.checking import exercises, home, verdict
@@ -28,6 +30,7 @@ def definition(text, name):
     return "\n".join(text.split("\n")[first - 1 : node.end_lineno])
 
 
+@cache
 def stub(name):
     text = BLANKS[name].with_blanks() if name in BLANKS else EXERCISES[name].read_text("utf-8")
     return definition(text, name)
@@ -69,3 +72,25 @@ def solved(chapter):
         if place == chapter and name not in BLANKS:
             text = text.replace(stub(name), solution(name))
     return text
+
+
+def program_with(source=NUMPY, **bodies):
+    """The text of a file fresh from start.py, in which these functions have these bodies."""
+    text = source.with_blanks()
+    for name, body in bodies.items():
+        head = stub(name).rpartition("    raise NotImplementedError")[0]
+        text = text.replace(stub(name), head + textwrap.indent(body, "    "))
+    return text
+
+
+def prose(chapter):
+    """The chapter's Markdown cells, one after another."""
+    cells = re.split(r"^# %%", chapter.read_text("utf-8"), flags=re.MULTILINE)
+    texts = [cell.partition("\n")[2] for cell in cells if cell.startswith(" [markdown]")]
+    return re.sub(r"^# ?", "", "".join(texts), flags=re.MULTILINE)
+
+
+def section(chapter, title):
+    """What stands under one of the chapter's closing headings, or "" if it has none."""
+    after = prose(chapter).partition(f"\n## {title}\n")[2]
+    return re.split(r"^## |^\*\*Read next:", after, flags=re.MULTILINE)[0].strip()

@@ -57,6 +57,11 @@ def _begin(source, chapter):
         say(f"This chapter runs on {path}.")
     else:
         say(f"This chapter runs on our {source.path.name}. To write your own, run:\n{source.start}")
+    if altered := program.altered():
+        say(
+            f"These given parts differ from ours: {', '.join(altered)}. The checks use ours. "
+            "The chapter uses yours, so its results may differ from its text."
+        )
     _progress(source)
     _watch_for_crashes()
     return program.module
@@ -115,9 +120,10 @@ def expect(condition, claim):
     """Like `assert`, unless a function of the learner's fails its check and may be the cause."""
     if condition:
         return
+    message = f"We expected this, but it is not so: {claim.rstrip('.')}."
     if not _failing():
-        raise AssertionError(f"We expected this, but it is not so: {claim}")
-    print(wrap(f"We expected this, but it is not so: {claim.rstrip('.')}. {_blame()}"))
+        raise AssertionError(message)
+    print(wrap(f"{message} {_blame()}"))
 
 
 def finish():

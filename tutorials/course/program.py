@@ -39,6 +39,12 @@ class Program:
     def having(self, result):
         return [name for name, said in self.verdicts.items() if said.startswith(result)]
 
+    def altered(self):
+        """The parts of our program, other than blanks, that the learner has changed."""
+        ours, theirs = parts(self.source.tree()), parts(parse(self.text, self.path))
+        given = [name for name in ours if name not in self.blanks]
+        return [name for name in given if theirs.get(name, ours[name]) != ours[name]]
+
     def read(self):
         try:
             return self.path.read_bytes() if self.path else b""
@@ -50,31 +56,35 @@ class Program:
         tree, before = parse(text, self.path), dict(self.names)
         self.names.clear()
         self.names |= {"__name__": before["__name__"], "__file__": str(self.path)}
-        self._execute(self.source.tree(), self.source.path)
+        for node in self.source.tree().body:
+            self.execute(node, self.source.path)
         ours = dict(self.names)
+        for name in self.blanks:
+            del self.names[name]
         linecache.checkcache()  # so that tracebacks quote the file as it stands
         try:
-            self._execute(tree, self.path)
+            self.run_learners(tree)
         except (Exception, SystemExit) as error:
             self.names.clear()
             self.names |= before
             raise Unusable(stopped(error, self.path)) from None
         self.ours = ours
 
-    def _execute(self, tree, path):
+    def run_learners(self, tree):
+        if self.path and str(self.path.parent) not in sys.path:
+            sys.path.append(str(self.path.parent))  # it may import a module that lies beside it
         for node in tree.body:
-            self.execute(node, path)
-            if isinstance(node, ast.ClassDef):  # tensors made before a reload keep their class
-                made = self.names[node.name]
-                self.names[node.name] = self.classes.setdefault(ast.dump(node), made)
+            self.execute(node, self.path)
 
     def execute(self, node, path):
         """Run one top-level statement."""
         lazy = getattr(self.names.get("annotations"), "compiler_flag", 0)  # from __future__
         exec(compile(ast.Module([node], []), str(path), "exec", lazy), self.names)
+        if isinstance(node, ast.ClassDef):  # tensors made before a reload keep their class
+            self.names[node.name] = self.classes.setdefault(ast.dump(node), self.names[node.name])
 
     def verdict(self, name, seed=0):
-        if self.names.get(name, self.ours[name]) is self.ours[name]:
+        if name not in self.names:
             return MISSING if self.path else BLANK
         if not callable(self.names[name]):
             return f"{WRONG} Your file uses this name for something that is not a function."
@@ -92,6 +102,19 @@ class Program:
             yield answer
         finally:
             self.names |= before
+            for name in self.blanks.keys() - before.keys():
+                del self.names[name]
+
+
+def parts(tree):
+    """Each top-level definition, by name, in a form that ignores comments and layout."""
+    found = {}
+    for node in tree.body:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            found[node.name] = ast.dump(node)
+        elif isinstance(node, ast.Assign):
+            found[ast.unparse(node.targets[0])] = ast.dump(node)
+    return found
 
 
 def parse(text, path):
