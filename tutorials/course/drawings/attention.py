@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from course.drawings.canvas import Box, Canvas, require_positive, sample
+from course.drawings.canvas import Box, Canvas, require_positive, sample, text_width
 from course.drawings.palette import INK
 
 
@@ -18,15 +18,27 @@ def name(canvas, x, y, symbol, shape, colour, **more):
 
 
 def qkv(T=3, S=5, d=4):
-    """Both matrix products. Each result lies to the right of one factor and below the other."""
+    """Both matrix products. Each result lies to the right of one factor and below the other.
+
+    T and S are each a number, or a list of words with which to label the queries or the keys.
+    """
+    (T, asking), (S, asked) = [(n, []) if np.isscalar(n) else (len(n), n) for n in (T, S)]
     require_positive(T=T, S=S, d=d)
     cell = min(0.3, 5.2 / (2 * d + 2 * S), 4.2 / (T + max(S, d)))
-    narrow, wide = max(d * cell, 1.3), max(S * cell, 1.4)  # the columns leave room for their labels
-    xq = 0.25 + narrow / 2
+    if asking or asked:
+        cell = max(cell, 0.18)  # a row must be as tall as a word
+    room_q, room_k = [
+        max((text_width(w, 9) + 0.1 for w in words), default=0) for words in (asking, asked)
+    ]
+    narrow, wide = (
+        max(d * cell, 1.4),
+        max(S * cell, 1.45),
+    )  # the columns leave room for their labels
+    xq = 0.25 + room_q + narrow / 2
     xs = xq + (narrow + wide) / 2 + 0.2
     xp = xs + wide + 0.85
     xy = xp + (narrow + wide) / 2 + 0.2
-    seam = 0.65 + max(S, d) * cell
+    seam = 0.65 + max(S * cell, d * cell + room_k)
     y, under = seam + 0.2 + T * cell / 2, seam + 0.4 + T * cell
     canvas, row, column = Canvas(xy + narrow / 2 + 0.25, under + 1.2), min(1, T - 1), min(2, S - 1)
 
@@ -55,7 +67,13 @@ def qkv(T=3, S=5, d=4):
     canvas.arrow((p.right[0], level), (result.left[0], level))
     canvas.arrow(v.bottom, result.top)
 
-    name(canvas, xs, k.top[1] - 0.38, "keys kᵀ", f"(d, S) = ({d}, {S})", "key")
+    for i, word in enumerate(asking):
+        canvas.note(q.left[0] - 0.08, q.top[1] + (i + 0.5) * cell, word, "query", ha="right")
+    for j, word in enumerate(asked):
+        upright = {"rotation": 90, "va": "bottom"}
+        canvas.note(k.left[0] + (j + 0.5) * cell, k.top[1] - 0.06, word, "key", **upright)
+        canvas.note(v.left[0] - 0.08, v.top[1] + (j + 0.5) * cell, word, "value", ha="right")
+    name(canvas, xs, k.top[1] - 0.38 - room_k, "keys kᵀ", f"(d, S) = ({d}, {S})", "key")
     name(canvas, xy, v.top[1] - 0.38, "values v", f"(S, d) = ({S}, {d})", "value")
     name(canvas, xq, under, "queries q", f"(T, d) = ({T}, {d})", "query")
     name(canvas, xs, under, "scores q kᵀ / √d", f"(T, S) = ({T}, {S})", INK)
@@ -119,7 +137,7 @@ def attention_gradients():
     return canvas.figure
 
 
-def heads(T=4, D=12, H=3):
+def heads(T=5, D=12, H=3):
     """One sentence's self-attention, from q, k and v to the merged heads. A shade marks a head."""
     require_positive(T=T, D=D, H=H)
     if D % H:
@@ -131,8 +149,8 @@ def heads(T=4, D=12, H=3):
     whole, three = max(D * cell, 1.1), 3 * d * cell + 0.12
     x_in = 0.45 + whole / 2
     x_split = x_in + whole / 2 + 1.0 + three / 2
-    x_p = x_split + max((three + T * cell) / 2 + 0.4, 1.15)
-    x_y = x_p + max((T + d) * cell / 2 + 0.4, 1.15)
+    x_p = x_split + max((three + T * cell) / 2 + 0.4, 1.22)
+    x_y = x_p + max((T + d) * cell / 2 + 0.4, 1.22)
     x_out = x_y + d * cell / 2 + 1.0 + whole / 2
     pitch = T * cell + 0.32
     tall = pitch * max(3, len(shown))
@@ -144,8 +162,11 @@ def heads(T=4, D=12, H=3):
         canvas.text(box.left[0] - 0.16, box.y, symbol, colour, bold=True)
     merged = canvas.grid(x_out, middle, banded, cell, "hidden")
     fork, join = x_split - three / 2 - 0.3, x_y + d * cell / 2 + 0.3
-    canvas.line((box.right[0] + 0.06, middle), (fork, middle))
-    canvas.note(fork - 0.33, middle - 0.14, "split")
+    edge, reach = box.right[0] + 0.06, box.bottom[1] - middle  # a bracket round q, k and v
+    corners = [(0, -reach), (0.06, -reach), (0.06, reach), (0, reach)]
+    canvas.line(*np.add(corners, (edge, middle)))
+    canvas.line((edge + 0.06, middle), (fork, middle))
+    canvas.note(fork - 0.29, middle - 0.14, "split")
     canvas.arrow((join, middle), merged.left)
     canvas.note(join + 0.34, middle - 0.14, "merge")
     for row, head in enumerate(shown):

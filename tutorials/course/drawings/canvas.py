@@ -15,7 +15,7 @@ FONT, CODE_FONT = "DejaVu Sans", "DejaVu Sans Mono"  # both come with Matplotlib
 
 
 def text_width(text, size=10):
-    font = FontProperties(FONT, size=size)
+    font = FontProperties(family=FONT, size=size)
     return text_to_path.get_text_width_height_descent(text, font, ismath=False)[0] / 72
 
 
@@ -59,6 +59,8 @@ class Canvas:
     def text(self, x, y, text, colour=INK, size=10, ha="center", bold=False, code=False, **more):
         style = {"family": CODE_FONT if code else FONT, "weight": "bold" if bold else "normal"}
         style |= {"color": self.pen(colour), "size": size, "va": "center", "linespacing": 1.35}
+        if "\n" not in text and "va" not in more:  # so that the words in a row share a baseline
+            y, style["va"] = y + 0.36 * size / 72, "baseline"
         self.axes.text(x, y, text, ha=ha, parse_math=False, **style | more)
 
     def note(self, x, y, text, colour=GREY, **more):
@@ -106,6 +108,12 @@ class Canvas:
         cells = PolyCollection(squares, fc=faces, ec="white", lw=gap, antialiased=False, snap=True)
         self.axes.add_collection(cells, autolim=False)
         self.outline(box, colour)
+        return box
+
+    def tile(self, x, y, w, h, colour="hidden", fill=0.25):
+        """A box with square corners and a thin edge, to lie flush against others."""
+        box = Box(x, y, w, h)
+        self.axes.add_patch(Rectangle(box.corner, w, h, fc=tint(colour, fill), ec=GREY, lw=0.5))
         return box
 
     def outline(self, box, colour=INK, width=1.0):

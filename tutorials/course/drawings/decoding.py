@@ -94,7 +94,7 @@ def kv_cache(words):
 def pair(canvas, x, y, cell, fresh):
     """A key beside a value: strong and outlined if they are computed, and pale if they are read."""
     for side, symbol, colour in (-1, "k", "key"), (1, "v", "value"):
-        style = {"fill": 0.65 if fresh else 0.14, "line": 0, "size": 9}
-        canvas.box(x + side * cell / 2, y, cell, 0.23, symbol, colour, **style)
+        canvas.tile(x + side * cell / 2, y, cell, 0.23, colour, 0.65 if fresh else 0.1)
+        canvas.note(x + side * cell / 2, y, symbol, INK if fresh else GREY)
     if fresh:
-        canvas.outline(Box(x, y, 2 * cell, 0.23))
+        canvas.outline(Box(x, y, 2 * cell, 0.23), width=1.4)

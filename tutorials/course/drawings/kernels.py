@@ -60,28 +60,28 @@ def flash_tiles(T=16, tile=4, causal=False):
     centres, sizes, n = (edges[:-1] + edges[1:]) / 2, np.diff(edges), len(edges) - 1
     row = min(n - 1, (2 * n) // 3)
     column = row // 2
-    canvas = Canvas(8.6, y0 + side + 0.55)
+    canvas = Canvas(8.5, y0 + side + 0.55)
     styles = {
         "in use": {"colour": "attention", "fill": 0.9},
         "used, then discarded": {"colour": "attention", "fill": 0.3},
         "still to come": {"colour": "attention", "fill": 0},
         "other blocks' tiles": {"fill": 0.15},
-        "masked, so skipped": {"fill": 0.9},
+        "wholly masked, so skipped": {"fill": 1},
     }
     using, used, coming, others, skipped = styles.values()
     for i, j in np.ndindex(n, n):
         ours = using if j == column else used if j < column else coming
         style = skipped if causal and j > i else ours if i == row else others
-        canvas.box(x0 + centres[j], y0 + centres[i], sizes[j], sizes[i], line=0.5, **style)
+        canvas.tile(x0 + centres[j], y0 + centres[i], sizes[j], sizes[i], **style)
         if causal and i == j:  # the mask hides the part of this tile above the diagonal
             across, down = edges[[i, i + 1, i + 1]], edges[[i, i, i + 1]]
-            canvas.axes.fill(x0 + across, y0 + down, color=tint("hidden", 0.9), lw=0)
+            canvas.axes.fill(x0 + across, y0 + down, color=tint("hidden", 0.5), lw=0)
     x_q, x_y, y_k, y_v = x0 - 0.4, x0 + side + 0.4, y0 - 0.85, y0 - 0.38
     for i, (centre, size) in enumerate(zip(centres, sizes, strict=True)):
         for x, colour in (x_q, "query"), (x_y, "output"):
-            canvas.box(x, y0 + centre, thick, size, "", colour, 0.7 if i == row else 0.12, 0.5)
+            canvas.tile(x, y0 + centre, thick, size, colour, 0.7 if i == row else 0.12)
         for y, colour in (y_k, "key"), (y_v, "value"):
-            canvas.box(x0 + centre, y, size, thick, "", colour, 0.8 if i == column else 0.12, 0.5)
+            canvas.tile(x0 + centre, y, size, thick, colour, 0.8 if i == column else 0.12)
     level, across = y0 + centres[row], x0 + centres[column]
     canvas.outline(Box(across, level, sizes[column], sizes[row]), INK, 2)
     canvas.arrow((x_q + thick / 2, level), (x0, level))
@@ -98,7 +98,7 @@ def flash_tiles(T=16, tile=4, causal=False):
     canvas.note(x0 + side / 2, y0 + side + 0.25, f"{T} × {T} scores, in tiles of {tile} × {tile}")
     story = (
         "One block keeps a tile of queries.\nIt loads a tile of keys and values,\n"
-        "scores them, adds them to its\nrunning result, and moves right.\n\n"
+        "computes their scores, updates its\nrunning result, and moves right.\n\n"
         "The whole square is never stored."
     )
     canvas.text(5.75, y0, story, ha="left", va="top")

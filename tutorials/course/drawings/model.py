@@ -66,7 +66,7 @@ def architecture(part=None):
     canvas.text(6.1, 0.27, "a probability for each next word, such as “sieht”")
     canvas.note(6.22, 1.105, "(B, T, V)", code=True, ha="left")
     canvas.note(6.22, 1.665, "(B, T, D)", code=True, ha="left")
-    canvas.note(4.72, 1.38, "uses the same\ntable as the\nembeddings", ha="right")
+    canvas.note(4.7, 1.34, "uses the same\ntable as the\nembeddings", ha="right")
 
     canvas.faded = False
     for row, line in enumerate(ALPHABET.splitlines()):

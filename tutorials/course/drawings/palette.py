@@ -8,7 +8,7 @@ COLOURS = {
     "key": "#009e73",
     "value": "#56b4e9",
     "attention": "#e69f00",
-    "embedding": "#cc79a7",
+    "embedding": "#aa3377",
     "feed_forward": "#0072b2",
     "norm": "#c9c95a",
     "output": "#11593a",

@@ -16,7 +16,7 @@ def teacher_forcing(inputs, labels):
     edges = list(accumulate((w + 0.06 for w in widths), initial=1.35))
     xs = [edge + w / 2 for edge, w in zip(edges, widths, strict=False)]
     last = max(0.9, max(map(text_width, labels)) + 0.2)
-    x_label = max(edges[-1], 4.0) + 0.45 + last / 2
+    x_label = max(edges[-1], 4.3) + 0.45 + last / 2
     canvas = Canvas(x_label + last / 2 + 0.25, 2.6 + 0.35 * len(inputs))
     canvas.text(1.2, 0.35, "labels", "output", bold=True, ha="right")
     canvas.text(1.2, 1.1, "inputs", "embedding", bold=True, ha="right")
