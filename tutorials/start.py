@@ -9,17 +9,23 @@ It never overwrites a file.
 
 import argparse
 import os
+import sys
 from pathlib import Path
 
 from course.checking import home
 from course.sources import CUDA, NUMPY, TUTORIALS
 
 
-def create(source, path):
+def examine(path):
     if path.suffix != ".py":
-        raise ValueError(f"the name must end in .py, as in: {source.start}")
-    if TUTORIALS in path.resolve().parents:  # there, it could hide a module that chapters import
+        raise ValueError("its name must end in .py")
+    if TUTORIALS in path.resolve().parents:
         raise ValueError(f"choose a place outside {TUTORIALS}, which holds the course's own files")
+    if path.stem in sys.stdlib_module_names | {"numpy"}:
+        raise ValueError(f"it would hide Python's module {path.stem}, so choose another name")
+
+
+def create(source, path):
     text = source.with_blanks().replace(f"python {source.path.name}", f"python {path.name}")
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(path, "x", encoding="utf-8") as file:
@@ -47,6 +53,7 @@ def main(arguments=None):
     if not args.use and path.is_file():
         parser.error(f"{args.file} exists, and is unchanged. To go on with it, add --use.")
     try:
+        examine(path)
         if not args.use:
             create(source, path)
         source.pointer.write_text(f"{path.resolve()}\n", "utf-8")

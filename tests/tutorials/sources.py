@@ -52,16 +52,20 @@ def _solutions(path):
     return runpy.run_path(str(path))
 
 
+def define_side(name, text):
+    """The side exercise in `text`, with the imports and helpers of its solution."""
+    names = dict(_solutions(solution_file(name)))
+    exec(compile(text, "<answer>", "exec"), names)
+    return names[name]
+
+
 def verdict_on(name, text, seed=0):
     """What the check says if the learner writes `text` for the exercise."""
-    code = compile(text, "<answer>", "exec")
     if name not in BLANKS:
-        names = dict(_solutions(solution_file(name)))
-        exec(code, names)
-        return verdict(name, names[name], seed)
+        return verdict(name, define_side(name, text), seed)
     program = _program(BLANKS[name])
     program.names |= program.ours
-    exec(code, program.names)
+    exec(compile(text, "<answer>", "exec"), program.names)
     return program.verdict(name, seed)
 
 
