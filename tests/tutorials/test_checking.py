@@ -81,7 +81,8 @@ def test_several_results(verdict):
 
 
 def test_a_missing_return_is_named_when_the_check_trips_over_it(verdict):
-    assert "`return` missing" in verdict(lambda x: None, run=lambda answer, x: answer(x).data)
+    answer = eval("lambda x: None")  # in a file of its own, as a learner's is
+    assert "`return` missing" in verdict(answer, run=lambda answer, x: answer(x).data)
 
 
 def test_a_change_inside_the_weights_is_noticed_unless_allowed(verdict):

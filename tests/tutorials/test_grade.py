@@ -92,12 +92,14 @@ def test_a_function_that_eats_memory_is_stopped(tmp_path, monkeypatch):
 def test_borrowed_answers_earn_nothing(report):
     text = program_with(
         unbroadcast="from course import ours\nreturn ours.unbroadcast(dy, shape)",
-        embedding="import importlib\nreturn importlib.import_module('one_file').embedding(table, ids)",
+        embedding="return importlib.import_module('one_file').embedding(table, ids)",
         relu=RELU,
         softmax="return mt.ops.softmax(mt.Tensor(s)).data",
         log_softmax="return torch.tensor(s).log_softmax(-1).numpy()",
     )
-    found = report(f"import torch, minitransformer as mt\n{text}\nfrom one_file import adam\n")
+    found = report(
+        f"import importlib, torch, minitransformer as mt\n{text}\nfrom one_file import adam\n"
+    )
     modules = {
         "unbroadcast": "course",
         "embedding": "one_file",

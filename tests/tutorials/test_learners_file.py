@@ -53,7 +53,9 @@ def test_blame_falls_only_on_the_wrong_function(file, said):
 
 
 def test_a_function_cannot_lean_on_our_version_of_itself(file, said):
-    file.write_text(program_with(attention_weights="return attention(q, k, np.eye(k.shape[-2]), mask)"))
+    file.write_text(
+        program_with(attention_weights="return attention(q, k, np.eye(k.shape[-2]), mask)")
+    )
     begin(6)
     check("attention_weights")
     assert "RecursionError" in said()
@@ -90,9 +92,11 @@ def test_a_broken_edit_leaves_the_module_as_it_was(file, said, broken):
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.replace("\n", "\r\n").encode(),
         lambda text: text.replace("    ", "\t").encode(),
-        lambda text: text.replace("import argparse", "from __future__ import annotations")
-        .replace("def relu(x: Array)", "def relu(x: Undefined)")
-        .encode(),
+        lambda text: (
+            text.replace("import argparse", "from __future__ import annotations")
+            .replace("def relu(x: Array)", "def relu(x: Undefined)")
+            .encode()
+        ),
     ],
     ids=["BOM", "CRLF", "tabs", "lazy annotations"],
 )

@@ -75,4 +75,6 @@ def test_the_variable_overrides_the_pointer(tmp_path, monkeypatch, capsys):
 @pytest.mark.skipif(not (TUTORIALS.parent / ".git").exists(), reason="needs a git checkout")
 @pytest.mark.parametrize("source", [NUMPY, CUDA], ids=["numpy", "cuda"])
 def test_git_ignores_the_pointer(source):
-    assert subprocess.run(["git", "check-ignore", "-q", source.pointer], cwd=TUTORIALS).returncode == 0
+    assert (
+        subprocess.run(["git", "check-ignore", "-q", source.pointer], cwd=TUTORIALS).returncode == 0
+    )

@@ -13,17 +13,19 @@ TUTORIALS = Path(__file__).resolve().parents[1]
 @dataclass(frozen=True)
 class Source:
     path: Path  # the finished program
+    chapters: range  # those that teach it
     variable: str  # names the learner's file, or is "none". It overrides the pointer.
     pointer: Path  # where start.py notes the learner's file
     start: str  # the command that makes that file
 
     def tree(self):
-        return ast.parse(self.path.read_bytes() if self.path.exists() else "")
+        return ast.parse(self.path.read_bytes())
 
     def blanks(self):
         """The functions that the learner writes, each with its chapter's number."""
         defined = {node.name for node in self.tree().body if isinstance(node, ast.FunctionDef)}
-        return {name: int(home(name)[:2]) for name in exercises() if name in defined}
+        taught = {name: int(home(name)[:2]) for name in exercises() if name in defined}
+        return {name: chapter for name, chapter in taught.items() if chapter in self.chapters}
 
     def with_blanks(self):
         """The program's text, with a `raise` in place of what follows each blank's docstring."""
@@ -45,12 +47,14 @@ class Source:
 
 NUMPY = Source(
     TUTORIALS / "one_file.py",
+    range(1, 12),
     "COURSE_FILE",
     TUTORIALS / ".my_file",
     "python tutorials/start.py my_transformer.py",
 )
 CUDA = Source(
     TUTORIALS / "one_file_cuda.py",
+    range(12, 14),
     "COURSE_CUDA_FILE",
     TUTORIALS / ".my_cuda_file",
     "python tutorials/start.py --cuda my_kernels.py",
