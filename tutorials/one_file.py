@@ -1,31 +1,28 @@
 """The Transformer of "Attention Is All You Need" in one file, with nothing but NumPy.
 
-    python one_file.py train.en train.de "The dog sees the cat."
-
-This trains on two files of aligned lines, translates held-out lines and yours, and prints BLEU.
+To train, translate and print held-out BLEU: python one_file.py train.en train.de "The dog sleeps."
 In shapes, B is the batch, S and T the source's and target's lengths, D the model's width, H the
-heads, d = D / H, and V the vocabulary. `dx` is the gradient of the loss with respect to `x`.
-"""
+heads, d = D / H, and V the vocabulary. `dx` is the gradient of the loss with respect to `x`."""
 
 import argparse
 import re
+import sys
 import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from itertools import count
+from pathlib import Path
 from types import SimpleNamespace as Weights  # a holder of named parts, as in w.query.bias
 
 import numpy as np
-from numpy import ndarray as Array
-from numpy.random import Generator
 
 PAD, UNK, BOS, EOS = 0, 1, 2, 3  # the ids of padding, an unknown word, and a sentence's two ends
-DROPOUT, SMOOTHING, BATCH, WARMUP = 0.1, 0.1, 64, 300
+DROPOUT, SMOOTHING, BATCH, WARMUP = 0.1, 0.1, 32, 100
 HELD_OUT, MAX_WORDS, MAX_VOCABULARY = 200, 50, 8000
+Array, Rng = np.ndarray, np.random.Generator | None  # an rng of None turns dropout off
 
-# ---- Autograd (chapter 1) ----
 
-
+# ---- Automatic differentiation (chapters 1 to 3) ----
 class Tensor:
     """An array that remembers which tensors made it, and how to send its gradient back to them."""
 
@@ -80,9 +77,6 @@ def backpropagate(loss: Tensor) -> None:
                 x.grad += dx  # the gradients from a tensor's uses add up
 
 
-# ---- Ops on arrays (chapter 2), and checking them (chapter 3) ----
-
-
 def unbroadcast(dy: Array, shape: tuple[int, ...]) -> Array:
     """The gradient of an array of this `shape`, which was broadcast to the shape of dy."""
     dx = dy.sum(tuple(range(dy.ndim - len(shape))))  # the axes that were added in front
@@ -116,10 +110,8 @@ def measured_slope(f: Callable, x: Array, direction: Array, h: float = 1e-6) -> 
     return (f(x + h * direction) - f(x - h * direction)) / (2 * h)
 
 
-# ---- A plain neural network (chapter 4) ----
-
-
-def initial_weight(d_in: int, d_out: int, rng: Generator) -> Array:
+# ---- The layers, the loss and the model (chapters 4 to 9) ----
+def initial_weight(d_in: int, d_out: int, rng: Rng) -> Array:
     """A random (d_in, d_out) matrix with mean 0 and variance 2 / (d_in + d_out), after Glorot."""
     return rng.normal(size=(d_in, d_out)) * (2 / (d_in + d_out)) ** 0.5
 
@@ -144,9 +136,6 @@ def feed_forward(x: Tensor, w: Weights) -> Tensor:
     return linear(apply(relu, relu_backward, linear(x, w.widen)), w.narrow)
 
 
-# ---- Probabilities and the loss (chapter 5) ----
-
-
 def softmax(s: Array) -> Array:
     """Scores to probabilities, along the last axis. A score may be huge, or -inf."""
     e = np.exp(s - s.max(-1, keepdims=True))  # the largest is exp(0), so nothing overflows
@@ -165,11 +154,10 @@ def log_softmax(s: Array) -> Array:
 
 
 def smoothed_labels(logits: Array, labels: Array, smoothing: float) -> Array:
-    """The wanted probabilities q (..., V): the label's one-hot row, mixed with a uniform one."""
+    """q, shaped like logits (..., V): each label's one-hot row, with `smoothing` spread over V."""
     V = logits.shape[-1]
-    return (1 - smoothing) * (labels[..., None] == np.arange(V)).astype(
-        logits.dtype
-    ) + smoothing / V
+    one_hot = (labels[..., None] == np.arange(V)).astype(logits.dtype)
+    return (1 - smoothing) * one_hot + smoothing / V
 
 
 def cross_entropy(logits: Array, labels: Array, smoothing: float) -> Array:
@@ -185,9 +173,6 @@ def cross_entropy_backward(logits: Array, dy: Array, labels: Array, smoothing: f
     return dy * error * real / int(real.sum())
 
 
-# ---- Attention (chapter 6), its heads, and positions (chapter 7) ----
-
-
 def padding_mask(ids: Array) -> Array:
     """Ids (B, S) to a mask (B, 1, 1, S) that is True for the keys that are not PAD."""
     return (ids != PAD)[:, None, None, :]
@@ -199,7 +184,7 @@ def causal_mask(T: int) -> Array:
 
 
 def attention_weights(q: Array, k: Array, mask: Array) -> Array:
-    """softmax(q k^T / sqrt(d)) (..., T, S), 0 where mask is False, for q (..., T, d)."""
+    """softmax(q k^T / sqrt(d)) for q (..., T, d) and k (..., S, d), with 0 where mask is False."""
     scores = q @ k.mT / q.shape[-1] ** 0.5  # .mT swaps the last two axes
     return softmax(np.where(mask, scores, -np.inf))
 
@@ -250,9 +235,6 @@ def sinusoids(T: int, D: int) -> Array:
     return np.stack([np.sin(angles), np.cos(angles)], -1).reshape(T, D)
 
 
-# ---- Layer norm, dropout and residual connections (chapter 8) ----
-
-
 def layer_norm(x: Array, gain: Array, bias: Array, eps: float = 1e-5) -> Array:
     """gain * n + bias, where n = (x - mean) / sqrt(variance + eps) along the last axis."""
     return gain * (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + eps) + bias
@@ -267,28 +249,24 @@ def layer_norm_backward(x: Array, gain: Array, bias: Array, dy: Array, eps: floa
     return dx, unbroadcast(dy * n, gain.shape), unbroadcast(dy, bias.shape)
 
 
-def dropout(x: Tensor, rng: Generator | None, rate: float = DROPOUT) -> Tensor:
-    """Zero each entry with probability `rate`, keeping its expected value. No rng, no dropout."""
+def dropout(x: Tensor, rng: Rng, rate: float = DROPOUT) -> Tensor:
+    """Zero entries with probability `rate`; keep dtype and expected value. No rng, no dropout."""
     if rng is None:
         return x
     keep = rng.random(x.data.shape) >= rate
     return x * Tensor(keep.astype(x.data.dtype) / (1 - rate))
 
 
-def add_and_norm(x: Tensor, update: Tensor, w: Weights, rng: Generator | None) -> Tensor:
+def add_and_norm(x: Tensor, update: Tensor, w: Weights, rng: Rng) -> Tensor:
     """The layer norm of x + dropout(update), with w.gain and w.bias (sections 3.1 and 5.4)."""
     return apply(layer_norm, layer_norm_backward, x + dropout(update, rng), w.gain, w.bias)
 
 
-# ---- The encoder-decoder (chapter 9) ----
+def new_model(V: int, rng: Rng, D: int = 64, layers: int = 2, heads: int = 4) -> Weights:
+    """Untrained weights; each sublayer has a .layer and a .norm. The paper's sizes: 512, 6, 8."""
 
-
-def new_model(V: int, rng: Generator, D: int = 64, layers: int = 2, heads: int = 4) -> Weights:
-    """Untrained weights. The paper's base model has D = 512, 6 layers and 8 heads."""
-
-    def dense(d_in: int = D, d_out: int = D) -> Weights:
-        weight = initial_weight(d_in, d_out, rng)
-        return Weights(weight=Tensor(weight), bias=Tensor(np.zeros(d_out)))
+    def dense(rows: int = D, cols: int = D) -> Weights:
+        return Weights(weight=Tensor(initial_weight(rows, cols, rng)), bias=Tensor(np.zeros(cols)))
 
     def sublayer(**parts: object) -> Weights:
         norm = Weights(gain=Tensor(np.ones(D)), bias=Tensor(np.zeros(D)))
@@ -301,31 +279,28 @@ def new_model(V: int, rng: Generator, D: int = 64, layers: int = 2, heads: int =
         two_layers = sublayer(widen=dense(D, 4 * D), narrow=dense(4 * D, D))
         return Weights(self_attention=attending(), **more, feed_forward=two_layers)
 
-    return Weights(
-        embedding=Weights(table=Tensor(rng.normal(size=(V, D)) / D**0.5)),
-        encoder=[layer() for _ in range(layers)],
-        decoder=[layer(cross_attention=attending()) for _ in range(layers)],
-    )
+    table = Tensor(rng.normal(size=(V, D)) / D**0.5)
+    encoder = [layer() for _ in range(layers)]
+    decoder = [layer(cross_attention=attending()) for _ in range(layers)]
+    return Weights(embedding=Weights(table=table), encoder=encoder, decoder=decoder)
 
 
-def parameters(w: Weights | list, prefix: str = "") -> dict[str, Tensor]:
+def parameters(w: object, prefix: str = "") -> dict[str, Tensor]:
     """Every tensor in w, under a name such as "encoder.0.feed_forward.norm.gain"."""
-    found = {}
-    for name, part in enumerate(w) if isinstance(w, list) else vars(w).items():
-        if isinstance(part, Tensor):
-            found[f"{prefix}{name}"] = part
-        elif isinstance(part, Weights | list):
+    found = {prefix.rstrip("."): w} if isinstance(w, Tensor) else {}
+    if isinstance(w, Weights | list):
+        for name, part in enumerate(w) if isinstance(w, list) else vars(w).items():
             found |= parameters(part, f"{prefix}{name}.")
     return found
 
 
-def embed(ids: Array, model: Weights, rng: Generator | None) -> Tensor:
+def embed(ids: Array, model: Weights, rng: Rng) -> Tensor:
     x = apply(embedding, embedding_backward, model.embedding.table, ids=ids)  # (B, T, D)
     return dropout(x + Tensor(sinusoids(*x.data.shape[1:]).astype(x.data.dtype)), rng)
 
 
-def encode(source: Array, model: Weights, rng: Generator | None = None) -> Tensor:
-    """Ids (B, S) to the memory (B, S, D). Each layer has self_attention, then feed_forward."""
+def encode(source: Array, model: Weights, rng: Rng = None) -> Tensor:
+    """The memory (B, S, D): `embed`, then each layer's self_attention and feed_forward, with rng."""
     x, mask = embed(source, model, rng), padding_mask(source)
     for w in model.encoder:
         update = multi_head_attention(x, x, mask, w.self_attention.layer)
@@ -334,10 +309,8 @@ def encode(source: Array, model: Weights, rng: Generator | None = None) -> Tenso
     return x
 
 
-def decode(
-    target: Array, memory: Tensor, source: Array, model: Weights, rng: Generator | None = None
-) -> Tensor:
-    """Ids (B, T) to states (B, T, D). A layer has self_attention, cross_attention, feed_forward."""
+def decode(target: Array, memory: Tensor, source: Array, model: Weights, rng: Rng = None) -> Tensor:
+    """States (B, T, D): as in `encode`, but causal, and with cross_attention in the middle."""
     x, mask = embed(target, model, rng), causal_mask(target.shape[1])
     for w in model.decoder:
         update = multi_head_attention(x, x, mask, w.self_attention.layer)
@@ -359,16 +332,14 @@ def shift_right(labels: Array) -> Array:
     return np.concatenate([np.full_like(labels[:, :1], BOS), labels[:, :-1]], axis=1)
 
 
-def batch_loss(source: Array, labels: Array, model: Weights, rng: Generator | None) -> Tensor:
+def batch_loss(source: Array, labels: Array, model: Weights, rng: Rng) -> Tensor:
     """The cross-entropy, with SMOOTHING, of predicting labels (B, T) from source (B, S)."""
     states = decode(shift_right(labels), encode(source, model, rng), source, model, rng)
     logits = to_logits(states, model)
     return apply(cross_entropy, cross_entropy_backward, logits, labels=labels, smoothing=SMOOTHING)
 
 
-# ---- Training (chapter 10) ----
-
-
+# ---- Training, translating and scoring (chapters 10 and 11) ----
 def words_of(line: str) -> list[str]:
     return re.findall(r'[.,!?;:"()]|[^\s.,!?;:"()]+', unicodedata.normalize("NFC", line))
 
@@ -400,41 +371,64 @@ def learning_rate(step: int, D: int, warmup: int) -> float:
     return D**-0.5 * min(step**-0.5, step * warmup**-1.5)
 
 
-def train(pairs: list, vocabulary: dict, model: Weights, steps: int, rng: Generator) -> list[float]:
-    weights, losses = list(parameters(model).values()), []
-    for w in weights:
-        w.data = w.data.astype(np.float32)  # precise enough to train, and faster than float64
-    moments = {w: (np.zeros_like(w.data), np.zeros_like(w.data)) for w in weights}
-    for step in range(1, steps + 1):
-        sources, targets = zip(*(pairs[i] for i in rng.choice(len(pairs), BATCH)), strict=True)
-        loss = batch_loss(to_ids(sources, vocabulary), to_ids(targets, vocabulary), model, rng)
-        backpropagate(loss)
-        rate = learning_rate(step, model.embedding.table.data.shape[1], WARMUP)
-        for w in weights:
-            w.data, *moments[w] = adam(w.data, w.grad, *moments[w], step, rate)
-        losses.append(float(loss.data))
-        if step % 100 == 0:
-            print(f"step {step}: loss {np.mean(losses[-100:]):.3f}", flush=True)
+def train_step(batch: list, model: Weights, moments: dict, t: int, rate: float, rng: Rng) -> float:
+    """Take step t on batch = [source, labels], and return its loss. moments[w] holds w's (m, v)."""
+    loss = batch_loss(*batch, model, rng)
+    backpropagate(loss)
+    for w in parameters(model).values():
+        w.data, m, v = adam(w.data, w.grad, *moments[w], t, rate)
+        moments[w] = m, v
+    return float(loss.data)
+
+
+def train(pairs: list, vocabulary: dict, model: Weights, steps: int, rng: Rng) -> list[float]:
+    moments, losses, D = {}, [], model.embedding.table.data.shape[1]
+    for w in parameters(model).values():  # float32 is precise enough to train, and faster
+        w.data, moments[w] = w.data.astype(np.float32), (0.0, 0.0)
+    for t in range(1, steps + 1):
+        chosen = [pairs[i] for i in rng.choice(len(pairs), BATCH)]
+        batch = [to_ids(side, vocabulary) for side in zip(*chosen, strict=True)]
+        # Unlike the paper, we scale the rate down for our small batches, and let it end near 0.
+        rate = 0.4 * float(learning_rate(t, D, WARMUP)) * min(1, 3 * (steps + 1 - t) / steps)
+        losses.append(train_step(batch, model, moments, t, rate, rng))
+        if t % 100 == 0:
+            print(f"step {t} of {steps}: loss {np.mean(losses[-100:]):.3f}", flush=True)
     return losses
 
 
-# ---- Translating and scoring (chapter 11) ----
+def gradients_agree(rng: Rng) -> bool:
+    """Whether a tiny model's gradient predicts the slope of its loss along a random line."""
+    model, ids = new_model(7, rng, D=8), np.array([[4, 5, 4, EOS], [6, EOS, PAD, PAD]])
+    line = {w: rng.normal(size=(2, *w.data.shape)) / 2 for w in parameters(model).values()}
+
+    def loss_at(distance: Array) -> Tensor:
+        for w, (start, direction) in line.items():
+            w.data = start + distance * direction
+        return batch_loss(ids, ids, model, np.random.default_rng(0))  # the same dropout each time
+
+    measured = measured_slope(lambda x: loss_at(x).data, np.zeros(1), np.ones(1))
+    backpropagate(loss_at(np.zeros(1)))
+    return np.isclose(measured, sum((w.grad * line[w][1]).sum() for w in line), atol=1e-6)
 
 
 def beam_search(predict: Callable, beam: int, limit: int, alpha: float = 0.6) -> list[int]:
-    """The best ids that end in EOS, without BOS or EOS. See chapter 11 for the rules."""
-    live, finished = [(0.0, [BOS])], []  # each is a log-probability and its ids
+    """The ids, without BOS or EOS, of the best finished prefix, or else of the best live one.
+    Up to `limit` times, add one id to the live prefixes and keep the `beam - len(finished)` best.
+    `predict` maps prefixes (n, length), which begin with BOS, to log-probabilities (n, V)."""
+    live, finished = [(0.0, [BOS])], []  # each entry is a log-probability and its ids
     for length in range(1, limit + 1):
-        log_p = predict(np.array([ids for _, ids in live]))  # (n, length) to (n, V)
-        totals = np.array([total for total, _ in live])[:, None] + log_p
-        best = zip(*np.unravel_index(np.argsort(-totals, None)[:beam], totals.shape), strict=True)
-        grown = [(totals[row, word], [*live[row][1], int(word)]) for row, word in best]
+        candidates, prefixes = [], np.array([ids for _, ids in live])
+        for (total, ids), log_p in zip(live, predict(prefixes), strict=True):
+            for word in np.argsort(log_p)[-beam:]:  # no other word could be among the best
+                candidates.append((total + log_p[word], [*ids, int(word)]))
+        best = sorted(candidates, reverse=True)[: beam - len(finished)]
         penalty = ((5 + length) / 6) ** alpha  # or short translations would always win
-        finished += [(total / penalty, ids[:-1]) for total, ids in grown if ids[-1] == EOS]
-        live = [(total, ids) for total, ids in grown if ids[-1] != EOS]
+        finished += [(total / penalty, ids[:-1]) for total, ids in best if ids[-1] == EOS]
+        live = [(total, ids) for total, ids in best if ids[-1] != EOS]
         if not live:
             break
-    return max(finished or live)[1][1:]
+    _, ids = max(finished or live)
+    return ids[1:]
 
 
 def translate(words: list[str], vocabulary: dict, model: Weights, beam: int = 4) -> list[str]:
@@ -458,46 +452,47 @@ def bleu(outputs: list[list[str]], references: list[list[str]]) -> float:
     pairs, product = list(zip(outputs, references, strict=True)), 1.0
     for n in (1, 2, 3, 4):
         matched = sum((ngrams(out, n) & ngrams(ref, n)).total() for out, ref in pairs)
-        if matched == 0:
-            return 0.0
-        product *= matched / sum(ngrams(out, n).total() for out in outputs)
-    brevity = min(1.0, np.exp(1 - sum(map(len, references)) / sum(map(len, outputs))))
+        product *= matched / max(1, sum(ngrams(out, n).total() for out in outputs))
+    brevity = min(1.0, np.exp(1 - sum(map(len, references)) / max(1, sum(map(len, outputs)))))
     return 100 * brevity * product**0.25
 
 
-def read_pairs(source: str, target: str) -> list[tuple[list[str], list[str]]]:
-    with open(source, encoding="utf-8-sig") as left, open(target, encoding="utf-8-sig") as right:
-        sources, targets = [list(map(words_of, file)) for file in (left, right)]
+def read_pairs(*paths: str) -> list[tuple[list[str], list[str]]]:
+    sources, targets = [Path(path).read_text("utf-8-sig").rstrip().split("\n") for path in paths]
     if len(sources) != len(targets):
         raise ValueError(f"they have {len(sources)} and {len(targets)} lines")
-    usable = [
-        p for p in zip(sources, targets, strict=True) if all(0 < len(s) <= MAX_WORDS for s in p)
-    ]
-    pairs = list({tuple(pair[0]): pair for pair in usable}.values())  # or a held-out one is seen
+    lines = zip(map(words_of, sources), map(words_of, targets), strict=True)
+    pairs = {tuple(s): (s, t) for s, t in lines if s and t and max(len(s), len(t)) <= MAX_WORDS}
+    print(f"Using {len(pairs)} of {len(sources)} pairs: none empty, repeated or too long.")
     if len(pairs) < 2 * HELD_OUT:
         raise ValueError(f"{2 * HELD_OUT} different pairs of 1 to {MAX_WORDS} words are needed")
-    print(f"Using {len(pairs)} of {len(sources)} pairs: none empty, repeated or too long.")
-    return pairs
+    return list(pairs.values())  # one for each source, so that no held-out sentence is trained on
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # for a console that lacks some letters
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("files", nargs=2, metavar="FILE", help="source and target, in UTF-8")
-    parser.add_argument("sentences", nargs="*", help="your own, to translate at the end")
-    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("sentences", nargs="*", default=[], help="yours, to translate at the end")
+    parser.add_argument("--steps", type=int, default=700, help="how long to train (%(default)s)")
     args, rng = parser.parse_intermixed_args(), np.random.default_rng(0)
+    if args.steps < 1:
+        parser.error("--steps must be 1 or more")
     try:
         pairs = read_pairs(*args.files)
     except (OSError, ValueError) as error:
-        parser.error(f"cannot train on {' and '.join(args.files)}: {error}")
+        sys.exit(f"Cannot train on {args.files}: {error}.\nGive two UTF-8 files of aligned lines.")
+    if not gradients_agree(rng):
+        print("Warning: the gradient check failed, so a backward is wrong. grade.py can name it.")
     rng.shuffle(pairs)
     held_out, pairs = pairs[:HELD_OUT], pairs[HELD_OUT:]
     vocabulary = new_vocabulary([words for pair in pairs for words in pair])
     model = new_model(len(vocabulary), rng)
     train(pairs, vocabulary, model, args.steps, rng)
-    outputs = [translate(source, vocabulary, model) for source, _ in held_out]
     for words in [source for source, _ in held_out[:3]] + list(map(words_of, args.sentences)):
-        print(*words, "->", *translate(words, vocabulary, model))
+        shown = [word if word in vocabulary else f"(unknown word: {word})" for word in words]
+        print(*shown, "->", *translate(words, vocabulary, model))
+    outputs = [translate(source, vocabulary, model) for source, _ in held_out]
     print(f"BLEU {bleu(outputs, [target for _, target in held_out]):.1f}")
 
 
