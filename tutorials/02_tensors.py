@@ -1,233 +1,366 @@
 # %% [markdown]
-# # 2. Tensors, backwards
+# # 2. Tensors and their gradients
 #
-# A Transformer does billions of multiplications for a handful of sentences, far too many to make a
-# `Value` for each. So we record ops on whole arrays, or **tensors**. The backward walk stays as it
-# is. What we need is the backward of each array op, and in this chapter we derive the four that do
-# most of the work.
+# A Transformer does billions of multiplications for a handful of sentences, which is far too many
+# to record one at a time. So we record ops on whole arrays of numbers. In deep learning, such an
+# array is called a **tensor**. Your `backpropagate` stays as it is, and we only need a backward
+# function for each array op. You will be able to:
 #
-# One rule will guide us: **a gradient has the shape of its value.** `dx[i, j]` is how fast the loss
-# moves when `x[i, j]` does.
-#
-# ## Arrays in one minute
-#
-# A NumPy array has a `shape`, its size along each **axis**. Arithmetic works entry by entry, and
-# `sum` can collapse any axis. Axis -1 is the last one. An index has a part for each axis, in which
-# `:` takes the whole axis and `None` adds a new one of size 1.
+# - read the shapes, axes and indices of NumPy arrays;
+# - derive and write the backward functions of broadcasting and of the matrix product;
+# - turn words into vectors with an embedding, and send gradients back to it.
 
 # %%
 import numpy as np
-from course import check, heatmap, show, subplots
+from course import begin, check, expect, finish, heatmap, measured_gradient, show, subplots
 
-import minitransformer as mt
-
-rng = np.random.default_rng(0)  # random numbers, the same ones in every run
+my = begin(2)
+rng = np.random.default_rng(0)  # a source of random numbers, the same ones in every run
 np.set_printoptions(precision=3, suppress=True)
 
-x = np.array([[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]])
-print("shape:", x.shape, " transposed, x.T:", x.T.shape, " reshaped:", x.reshape(-1).shape)
-print("down the columns:", x.sum(0), " along the rows:", x.sum(-1))
-print("keeping the axis, with size 1:", x.sum(-1, keepdims=True).shape)
-print("x[1, 2]:", x[1, 2], " x[:, 0]:", x[:, 0], " x[:, None]:", x[:, None].shape)
-
 # %% [markdown]
-# ## A way to test ourselves
+# ## NumPy in five minutes
 #
-# An op's backward is handed `dy`, which says that the loss moves by `dy[i]` for each unit that
-# `y[i]` moves. The simplest loss of which that is true is `L = sum(y * dy)`. So we can measure the
-# right `dx` as in chapter 1, one entry at a time. (Nudging both ways is more accurate. Chapter 3
-# shows why.)
-
+# NumPy is Python's library for arrays. An **array** is a grid of numbers, and each direction of the
+# grid is an **axis**. A **vector** has one axis. A **matrix** has two: axis 0 counts its rows, and
+# axis 1 its columns. The **shape** is a tuple of the sizes of the axes, and `ndim` is their number.
+# Arithmetic works entry by entry, with no loop.
 
 # %%
-def measured_gradient(function, x, dy, h=1e-6):
-    dx = np.zeros(x.shape)
-    for index in np.ndindex(x.shape):
-        nudge = np.zeros(x.shape)
-        nudge[index] = h
-        dx[index] = np.sum((function(x + nudge) - function(x - nudge)) * dy) / (2 * h)
-    return dx
+x = np.array([[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]])
+print("shape:", x.shape, " ndim:", x.ndim, " size:", x.size)
+print(x * x + 1)
 
+# %% [markdown]
+# An index has one part for each axis. In it, `:` takes the whole axis, and `None` adds an axis of
+# size 1. As with lists, -1 means the last, and so axis -1 is the last axis.
+
+# %%
+print("one entry, x[1, 2]:", x[1, 2])
+print("a row, x[1]:", x[1], "  a column, x[:, 0]:", x[:, 0])
+print("the shape of x[:, None]:", x[:, None].shape)
+
+# %% [markdown]
+# `sum` adds along the axis that you name, or along a tuple of axes, and those axes disappear. With
+# `keepdims=True` they stay, with size 1. `mean` and `max` work in the same way.
+
+# %%
+print("x.sum(0):", x.sum(0), "  x.sum(-1):", x.sum(-1), "  x.sum((0, 1)):", x.sum((0, 1)))
+print("the shape of x.sum(-1, keepdims=True):", x.sum(-1, keepdims=True).shape)
+
+# %% [markdown]
+# `reshape` keeps the entries in reading order, and cuts them into another shape. One size may be
+# -1, which means "whatever fits". The **transpose**, `x.T`, is different: it turns rows into
+# columns.
+
+# %%
+print("x.reshape(-1, 2):", x.reshape(-1, 2), "x.T:", x.T, sep="\n")
+
+# %% [markdown]
+# ## The gradient of an array
+#
+# The loss is still one number, and each entry of an array has its own effect on it. So **a gradient
+# has the shape of its value**: `dx[i, j]` is how fast the loss changes when `x[i, j]` does.
+#
+# A backward function is handed `dy`, which says that the loss changes by `dy[i]` for each unit that
+# `y[i]` changes. The simplest loss of which that is true is `L = sum(y * dy)`. The course's tool
+# `measured_gradient(function, x, dy)` takes a finite difference of that loss for each entry of `x`
+# in turn. It is slow, but it needs no algebra, so we can test our algebra against it.
+#
+# For `y = x * x`, entry [0, 1] has the local derivative $2 \times 2 = 4$. If its `dy` is 2, then
+# its `dx` is 8. Your `multiply_backward` already works on arrays, because `*` does.
+
+# %%
+dy = np.array([[1.0, 2.0, 3.0], [0.1, 0.2, 0.3]])
+measured = measured_gradient(lambda x: x * x, x, dy)
+print(measured)
+
+da, db = my.multiply_backward(x, x, dy)  # x is used twice, so its two gradients add
+expect(np.allclose(da + db, measured), "multiply_backward works on arrays")
 
 # %% [markdown]
 # ## Broadcasting
 #
-# Add a row of 3 numbers to a 2 × 3 array, and NumPy uses that row for both rows. This is
-# **broadcasting**: it lines up the shapes from the right, adds any missing axes in front, and
-# stretches axes of size 1.
+# Add a vector of 3 numbers to a matrix of shape (2, 3), and NumPy adds it to both rows. This is
+# **broadcasting**. NumPy lines the two shapes up from the right, adds any missing axes in front,
+# and repeats the array along those axes and along any axis of size 1.
 #
-# **Predict:** each entry of `bias` is used twice. Given the `dy` below, what is `dbias`?
+# | The small array's shape | The result's shape | Added axes | Axes stretched from size 1 |
+# |---|---|---|---|
+# | (3,) | (2, 3) | 0 | none |
+# | (2, 1) | (2, 3) | none | 1 |
+# | (3, 1) | (2, 3, 4) | 0 | 2 |
+#
+# **Predict:** each entry of `bias` is used twice. With the `dy` above, what is `dbias`?
 
 # %%
 bias = np.array([10.0, 20.0, 30.0])
-dy = np.array([[1.0, 2.0, 3.0], [0.1, 0.2, 0.3]])
-print(x + bias)
-
 dbias = measured_gradient(lambda bias: x + bias, bias, dy)
-print("dbias:", dbias)
+
+figure, axes = subplots(3, width=10, height=2.4)
+heatmap(axes[0], np.zeros(x.shape) + bias, "bias, broadcast to (2, 3)", "row", "column", digits=0)
+heatmap(axes[1], dy, "dy", "row", "column", digits=1, top=3.3)
+heatmap(axes[2], dbias[None], "dbias", "", "column", rows=[""], digits=1, top=3.3)
+show(figure, "Broadcasting copies bias into each row, so dbias is the sum of the rows of dy.")
 assert np.allclose(dbias, dy.sum(0))
 
 # %% [markdown]
-# It is chapter 1's rule again. The gradients of a value's uses add, so **the backward of
-# broadcasting is a sum** over the axes that were added or stretched.
+# `bias[0]` is used in `y[0, 0]` and in `y[1, 0]`, each time with the local derivative 1. The
+# gradients from a value's uses add up, so `dbias[0]` is $1 + 0.1 = 1.1$. In general, **the backward
+# of broadcasting is a sum** over the axes that were added or stretched.
 #
-# ### Exercise: undo any broadcast
+# ### Exercise: `unbroadcast`
 #
-# An array of shape `shape` was broadcast to the shape of `dy`. Return its gradient. For example,
-# with `dy` of shape (2, 3, 4) and `shape` (3, 1), axis 0 was added and the last axis was stretched.
-
+# An array of shape `shape` was broadcast to the shape of `dy`. In your file, return its gradient,
+# which must have the shape `shape`. For the table's last row, there are two steps.
+#
+# 1. Sum away the added axes, which are in front: (2, 3, 4) becomes (3, 4). There may be any number
+#    of them, including none. Compare `dy.ndim` with `len(shape)`.
+# 2. Sum along each axis whose size in `shape` is 1, and keep that axis: (3, 4) becomes (3, 1).
 
 # %%
-def unbroadcast(dy, shape):
-    raise NotImplementedError
+check("unbroadcast")
 
+# %% [markdown]
+# `add_backward`, in your file, calls `unbroadcast` once for each input. So `+` on tensors
+# broadcasts correctly. Here a column and a row make a whole table, which we sum to get a loss.
 
-check(unbroadcast)
+# %%
+column, row = my.Tensor(np.array([[1.0], [2.0]])), my.Tensor(np.array([10.0, 20.0, 30.0]))
+total = my.apply(np.sum, lambda y, dL: dL * np.ones(y.shape), column + row)
+my.backpropagate(total)
+print("column.grad:", column.grad.tolist(), " row.grad:", row.grad)
+expect(column.grad.tolist() == [[3], [3]], "each entry of the column is used three times")
 
 # %% [markdown]
 # ## The matrix product
 #
-# In `y = a @ b`, each entry of `y` is the **dot product** of a row of `a` with a column of `b`:
-# multiply them entry by entry, and add up. The shapes go (N, K) @ (K, M) → (N, M).
+# The **dot product** of two vectors multiplies them entry by entry, and adds up the results. That
+# of (1, 2, 3) and (1, 0, 2) is $1 + 0 + 6 = 7$. In the **matrix product** `y = x @ weight`, entry
+# `y[n, o]` is the dot product of row `n` of `x` with column `o` of `weight`:
 #
-# $$y_{ij} = \sum_k a_{ik} b_{kj}$$
+# $$y_{no} = \sum_i x_{ni} \, w_{io}$$
 #
-# **Predict:** if we raise `a[1, 2]` by 1, which entries of `y` move, and by how much?
+# The shapes go (N, I) @ (I, O) → (N, O). Think of the N rows of `x` as N examples, each with I
+# input numbers, or **features**. Each gets O outputs, and the **weight** $w_{io}$ says how much
+# input $i$ counts towards output $o$. Most of a Transformer's parameters are such weights.
 
 # %%
-a, b = rng.normal(size=(3, 4)), rng.normal(size=(4, 5))
-nudge = np.zeros(a.shape)
-nudge[1, 2] = 1
+weight = np.array([[1.0, 4.0], [0.0, 1.0], [2.0, 3.0]])
+print(x @ weight)
+
+# %% [markdown]
+# **Predict:** if we raise `x[1, 2]` by 1, which entries of `y` change, and by how much?
+
+# %%
+change = np.zeros(x.shape)
+change[1, 2] = 1
 
 figure, axes = subplots(3, width=10, height=2.6)
-heatmap(axes[0], nudge, "change in a", "i", "k", digits=0)
-heatmap(axes[1], b, "b", "k", "j", digits=1, top=2.5)
-heatmap(axes[2], (a + nudge) @ b - a @ b, "change in y", "i", "j", digits=1, top=2.5)
-show(figure, "Raising one entry of a moves one row of y, by one row of b")
+heatmap(axes[0], change, "change in x", "n", "i", digits=0, top=4)
+heatmap(axes[1], weight, "weight", "i", "o", digits=0, top=4)
+heatmap(axes[2], (x + change) @ weight - x @ weight, "change in y", "n", "o", digits=0, top=4)
+show(figure, "Raising x[1, 2] by 1 changes only row 1 of y, and adds row 2 of weight to it.")
 
 # %% [markdown]
-# Only row 1 of `y` moves, and it moves by row 2 of `b`. So $a_{ik}$ is used once for each column
-# $j$, with the local slope $b_{kj}$. Add up its uses:
+# So `x[1, 2]` has two uses, with the local derivatives 2 and 3. If row 1 of `dy` is (10, 100), then
+# `dx[1, 2]` is $10 \times 2 + 100 \times 3 = 320$. In general, $x_{ni}$ is used once for each
+# output $o$, with the local derivative $w_{io}$. We add up its uses:
 #
-# $$da_{ik} = \sum_j dy_{ij} b_{kj}$$
+# $$dx_{ni} = \sum_o dy_{no} \, w_{io} = \sum_o dy_{no} \, (w^T)_{oi}$$
 #
-# That is another matrix product, `dy @ b.T`. In the same way $b_{kj}$ is used once for each row
-# $i$, with the slope $a_{ik}$, which gives `db = a.T @ dy`. You will use this pair more than any
-# other. If you forget it, the shapes remind you: there is only one way to make them fit.
+# The second form only writes $w_{io}$ as an entry of the transpose, $w^T$. It has the pattern of a
+# matrix product, in which the summed index is last in one factor and first in the other. So `dx`
+# is `dy @ weight.T`.
+#
+# The weight $w_{io}$ is used once for each example $n$, with the local derivative $x_{ni}$:
+#
+# $$dw_{io} = \sum_n dy_{no} \, x_{ni} = \sum_n (x^T)_{in} \, dy_{no}$$
+#
+# For example, if column 0 of `dy` is (1, 10), then `dweight[2, 0]` is
+# $3 \times 1 + 6 \times 10 = 63$. This sum is a matrix product too, and you will write it in a
+# moment.
 
 # %%
-dy = rng.normal(size=(3, 5))
-da, db = dy @ b.T, a.T @ dy
-assert np.allclose(da, measured_gradient(lambda a: a @ b, a, dy))
-assert np.allclose(db, measured_gradient(lambda b: a @ b, b, dy))
-print("da", da.shape, "and db", db.shape, "agree with nudging")
+dy = np.array([[1.0, 0.0], [10.0, 100.0]])
+dx = measured_gradient(lambda x: x @ weight, x, dy)
+dweight = measured_gradient(lambda weight: x @ weight, weight, dy)
+print("dx:", dx, "dweight:", dweight, sep="\n")
+assert np.allclose(dx, dy @ weight.T)
 
 # %% [markdown]
-# ## Linear
-#
-# `y = x @ weight + bias` turns each vector of I numbers into one of O numbers. It is called a
-# **linear layer**, and most of a Transformer's parameters are the weights of such layers.
-#
-# We process a **batch** of B sentences at once, each with T positions, and a vector at each
-# position. So `x` is (B, T, I). Every one of those B × T vectors uses the same `weight` (I, O) and
-# `bias` (O,).
-#
-# ### Exercise: Linear, backwards
-#
-# Given `dy` (B, T, O), return `dx`, `dweight` and `dbias`. It helps to lay the batch out as one
-# tall matrix: `x.reshape(-1, x.shape[-1])` is (B × T, I).
-
+# If you forget where the transposes go, the shapes can remind you. When N, I and O all differ,
+# there is only one way to multiply the two matrices that gives the right shape. **That is not true
+# of square matrices.** With them every arrangement fits, so a wrong one raises no error. Many of a
+# Transformer's weights are square.
 
 # %%
-def linear_backward(x, weight, dy):
-    raise NotImplementedError
-
-
-check(linear_backward)
+x, weight, dy = rng.normal(size=(3, 2, 2))  # three random matrices, each of shape (2, 2)
+measured = measured_gradient(lambda x: x @ weight, x, dy)
+guesses = {
+    "dy @ weight.T": dy @ weight.T,
+    "dy @ weight": dy @ weight,
+    "weight.T @ dy": weight.T @ dy,
+    "weight @ dy.T": weight @ dy.T,
+}
+right = [name for name, guess in guesses.items() if np.allclose(guess, measured)]
+for name, guess in guesses.items():
+    print(f"{name:14} has the shape {guess.shape}, and is {'right' if name in right else 'wrong'}")
+assert right == ["dy @ weight.T"]
 
 # %% [markdown]
-# ## Embedding
+# ### Exercise: `matmul_backward`
 #
-# Text is not numbers. So we cut it into **tokens** (think of words, for now), give each of the V
-# tokens in our **vocabulary** an id, and keep a table with a learned vector for each id. That table
-# is the **embedding**, and forward is a lookup: `table[ids]`.
+# A Transformer works on a **batch** of B sentences at once. Each has T words, with a vector for
+# each word. So `x` is (B, T, I), and `x @ weight` multiplies all B × T vectors by the same
+# `weight`, to give (B, T, O). We write such shapes as (..., I), where the dots stand for any number
+# of axes.
 #
-# **Predict:** token 2 appears twice below, and tokens 1 and 3 do not appear. With `dy` all ones,
+# In your file, return `dx` and `dweight`, with the shapes of `x` and `weight`. First lay the
+# vectors out as the rows of one tall matrix: `x.reshape(-1, x.shape[-1])` is (B × T, I). Do the
+# same for `dy`, and the two formulas above apply.
+
+# %%
+check("matmul_backward")
+
+# %% [markdown]
+# ## Embeddings
+#
+# A model computes with numbers, and we have text. So we cut the text into **tokens**, which in your
+# file are words and punctuation marks. The list of the V tokens that the model knows is its
+# **vocabulary**, and a token's place in that list is its **id**.
+#
+# An id is only a name: token 4 is not twice token 2. So we keep a table of shape (V, D), with a
+# vector of D parameters for each token. That vector is the token's **embedding**, and training
+# decides what is in it.
+#
+# NumPy can look up many rows at once. If you index a matrix with an array of integers, each integer
+# is replaced by the row of that number.
+
+# %%
+vocabulary = ["the", "dog", "cat", "sees", "sleeps"]
+table = np.arange(20.0).reshape(5, 4)  # V = 5, D = 4. arange counts 0, 1, 2, and so on
+ids = np.array([[0, 1, 3, 0, 2]])  # a batch of one sentence: "the dog sees the cat"
+print(table[ids], table[ids].shape)
+
+# %% [markdown]
+# ### Exercise: `embedding`
+#
+# The Transformer looks the rows up, and then multiplies them by $\sqrt{D}$. Its table starts with
+# small entries, and this factor brings them to about the size of 1. Here $D = 4$, so "dog" becomes
+# (8, 10, 12, 14). Write that in your file, and take D from the shape of the table.
+
+# %%
+check("embedding")
+
+# %% [markdown]
+# **Predict:** "the" occurs twice in the sentence, and "sleeps" does not occur. If `dy` is all ones,
 # what is `dtable`?
 
 # %%
-table, ids = rng.normal(size=(4, 2)), np.array([2, 0, 2])
-print(measured_gradient(lambda table: table[ids], table, dy=np.ones((3, 2))))
+dy = np.ones((1, 5, 4))
+dtable = measured_gradient(lambda table: my.embedding(table, ids), table, dy)
+
+figure, axes = subplots(2, width=8, height=2.8)
+heatmap(axes[0], dy[0], "dy", "sentence", "feature", [vocabulary[i] for i in ids[0]], None, 0, 4)
+heatmap(axes[1], dtable, "dtable", "vocabulary", "feature", vocabulary, digits=0, top=4)
+show(figure, "Each row of dtable is √D = 2 times the sum of dy over the uses of its token.")
 
 # %% [markdown]
-# ### Exercise: Embedding, backwards
+# Each use of a row has the local derivative $\sqrt{D} = 2$. "dog" has one use and gets 2, "the" has
+# two and gets $2 + 2$, and "sleeps" has none and gets 0. The ids get no gradient, because an
+# integer cannot be changed by a small step.
 #
-# `ids` is (B, T), and `dy` is (B, T, D). Return `dtable`, of shape (V, D). Loops are fine.
-
+# ### Exercise: `embedding_backward`
+#
+# In your file, return `dtable` (V, D), given `dy` (B, T, D) and `ids` (B, T). Start from
+# `np.zeros_like(table)`, and add each position's share to the row of its token. Two loops will do.
+# So will `np.add.at(array, indices, values)`, which adds each value at its index, and is faster.
 
 # %%
-def embedding_backward(V, ids, dy):
-    raise NotImplementedError
-
-
-check(embedding_backward)
+check("embedding_backward")
 
 # %% [markdown]
-# ## Your own op, in the library
+# ## All of it together
 #
-# To join the library's graph, put a forward and a backward in a subclass of `mt.Function`, and call
-# it through `apply`. Both methods work on plain arrays. `forward` saves what `backward` will need.
-# To start the walk from a result that is not a loss, hand its `backward` a `dy`.
-
+# This small model embeds two sentences, multiplies by a weight matrix, adds a vector, and sums the
+# squares to get a loss. We pass `ids` to `apply` by name. That makes it an **option**, which both
+# functions receive and which gets no gradient.
 
 # %%
-class MatMul(mt.Function):
-    def forward(self, a, b):
-        self.saved = a, b
-        return a @ b
-
-    def backward(self, dy):
-        a, b = self.saved
-        return dy @ b.T, a.T @ dy
+ids = np.array([[0, 1, 3, 0, 2], [0, 2, 3, 0, 2]])
 
 
-for product in (MatMul.apply, lambda a, b: a @ b):  # ours, then the library's own
-    left, right = mt.Tensor(a, requires_grad=True), mt.Tensor(b, requires_grad=True)
-    product(left, right).backward(dy)
-    assert np.allclose(left.grad, da) and np.allclose(right.grad, db)
-print("our op and the library's @ give the same gradients")
+def loss_of(table, weight, bias):
+    x = my.apply(my.embedding, my.embedding_backward, table, ids=ids)  # (2, 5, 4)
+    y = my.apply(np.matmul, my.matmul_backward, x, weight) + bias  # np.matmul is @
+    return my.apply(np.sum, lambda squares, dL: dL * np.ones(squares.shape), y * y)
+
+
+table, weight, bias = [my.Tensor(rng.normal(size=shape)) for shape in [(5, 4), (4, 4), (4,)]]
+my.backpropagate(loss_of(table, weight, bias))
+
+measured = [
+    measured_gradient(lambda data: loss_of(my.Tensor(data), weight, bias).data, table.data, 1),
+    measured_gradient(lambda data: loss_of(table, my.Tensor(data), bias).data, weight.data, 1),
+    measured_gradient(lambda data: loss_of(table, weight, my.Tensor(data)).data, bias.data, 1),
+]
+print("dbias by backpropagation:   ", bias.grad)
+print("dbias by finite differences:", measured[2])
+for tensor, gradient in zip([table, weight, bias], measured, strict=True):
+    expect(np.allclose(tensor.grad, gradient, atol=1e-5), "the two methods agree")
 
 # %% [markdown]
-# ## Learning, at last
+# All 40 gradients agree. Finite differences took two forward passes for each of them, and your
+# autograd took one forward pass and one backward pass in all.
 #
-# A gradient points uphill. Take a small step the other way, and the loss falls; then do it again.
-# This is **gradient descent**, and the size of the step is the **learning rate**. Let us use it to
-# recover a secret matrix from examples of what it does. A tensor keeps its array in `data`, and
-# `item()` turns a tensor of one entry into a plain number.
+# ## Recap
+#
+# - A gradient has the shape of its value.
+# - Broadcasting uses a value many times, so its backward is a sum.
+# - The backward of a matrix product is two more matrix products, each with one transpose. Shapes do
+#   not reveal a misplaced transpose if the matrices are square.
+# - An embedding looks up rows. Its backward adds gradients into those rows, once for each use.
+#
+# ## In PyTorch
+#
+# PyTorch's tensors index, broadcast and multiply as NumPy's arrays do. Its `embedding` is the plain
+# lookup, so we supply the factor. To start from a result that is not a loss, hand `backward` a `dy`.
+#
+# ```python
+# import numpy as np
+# import torch
+#
+# rng = np.random.default_rng(0)
+# table, weight, bias, dy = (rng.normal(size=s) for s in [(5, 4), (4, 4), (4,), (1, 3, 4)])
+# ids = np.array([[0, 2, 0]])
+#
+# t, w, b = (torch.tensor(array, requires_grad=True) for array in (table, weight, bias))
+# y = (torch.nn.functional.embedding(torch.tensor(ids), t) * 4**0.5) @ w + b
+# y.backward(torch.tensor(dy))
+#
+# dx, dweight = my.matmul_backward(my.embedding(table, ids), weight, dy)
+# assert np.allclose(w.grad.numpy(), dweight)
+# assert np.allclose(b.grad.numpy(), my.unbroadcast(dy, bias.shape))
+# assert np.allclose(t.grad.numpy(), my.embedding_backward(table, dx, ids))
+# ```
+#
+# ## Questions
+#
+# 1. `a` has the shape (4, 1), and `b` has the shape (3,). What is the shape of `a + b`? If `dy` is
+#    all ones, what are `da` and `db`?
+# 2. The backward of broadcasting is a sum. What is the backward of a sum, and why?
+# 3. Someone writes `dx = dy @ weight`, without the transpose. For which weights does that raise an
+#    error, for which is it silently wrong, and for which is it right?
+# 4. A word is in the vocabulary, but in none of the sentences that we train on. What gradient does
+#    its embedding get from the lookup, and what does that mean for the model?
+#
+# The answers are in [answers/02_tensors.md](answers/02_tensors.md).
+#
+# **Read next:** [`autograd/elementwise.py`](../minitransformer/autograd/elementwise.py) for the
+# library's `unbroadcast`, [`autograd/products.py`](../minitransformer/autograd/products.py) for
+# `MatMul`, and [`ops/dense.py`](../minitransformer/ops/dense.py) for `Embedding`. The library keeps
+# each op's forward and backward together in a class.
 
 # %%
-secret = np.array([[2.0, -1.0], [0.5, 3.0]])
-inputs = rng.normal(size=(100, 2))
-wanted = inputs @ secret
-
-weight, losses = mt.Tensor(np.zeros((2, 2)), requires_grad=True), []
-for _ in range(60):
-    loss = ((MatMul.apply(inputs, weight) - wanted) ** 2).mean()
-    weight.grad = None  # backward() adds to grad, so clear the last step's
-    loss.backward()
-    weight.data -= 0.2 * weight.grad
-    losses.append(loss.item())
-
-print(weight.data)
-assert np.allclose(weight.data, secret, atol=0.01)
-figure, axes = subplots()
-axes.semilogy(losses)
-axes.set(xlabel="step", ylabel="mean squared error")
-show(figure, "Gradient descent shrinks the loss at every step")
-
-# %% [markdown]
-# Forward, backward, update: every training run in this course is that loop.
-#
-# **Read next:** [`autograd/elementwise.py`](../minitransformer/autograd/elementwise.py) for
-# `unbroadcast`, [`autograd/products.py`](../minitransformer/autograd/products.py) for `MatMul`,
-# then [`ops/dense.py`](../minitransformer/ops/dense.py) for `Linear` and `Embedding`.
+finish()

@@ -1,245 +1,399 @@
 # %% [markdown]
 # # 3. Gradient checking
 #
-# A wrong backward rarely crashes. The model still learns, only worse, and you can lose a week
-# blaming the learning rate. Happily, we can check any backward against the forward that it belongs
-# to, by nudging. The method is called **finite differences**. This chapter is about the two ways in
-# which it can let you down: false alarms, and false comfort.
+# A wrong backward function rarely crashes. The model still learns, only worse, and you can lose a
+# week looking for the cause. Happily, we can compare any backward function with finite differences
+# of its forward function. This is called **gradient checking**. You will be able to:
 #
+# - choose the step of a finite difference, and explain why smaller is not always better;
+# - check the gradient of a whole array with two forward passes;
+# - choose test inputs that do not hide bugs, and recognise a false alarm.
+
+# %%
+import numpy as np
+from course import begin, check, expect, finish, plots, show, subplots
+
+my = begin(3)
+rng = np.random.default_rng(0)
+
+# %% [markdown]
+# ## Central differences
+#
+# Chapter 1 measured a slope by stepping to one side of $x$. A **central difference** steps to both
+# sides, and divides by the distance between the two points:
+#
+# $$\text{one-sided: } \frac{f(x + h) - f(x)}{h} \qquad
+# \text{central: } \frac{f(x + h) - f(x - h)}{2h}$$
+
+# %%
+show(
+    plots.differences(lambda x: x**3, x=1.0, slope=3.0, h=0.5),
+    "For the cube at x = 1, with a step of 0.5, the central line is closer in slope to the tangent.",
+)
+
+# %% [markdown]
+# Take $f(x) = x^3$ at $x = 1$, where the true slope is 3, and $h = 0.1$. The one-sided difference
+# is $(1.331 - 1) / 0.1 = 3.31$. The central one is $(1.331 - 0.729) / 0.2 = 3.01$. Taylor's formula
+# shows why it is so much closer:
+#
+# $$f(x + h) = f(x) + h f'(x) + \frac{h^2}{2} f''(x) + \frac{h^3}{6} f'''(x) + \dots$$
+#
+# $$f(x - h) = f(x) - h f'(x) + \frac{h^2}{2} f''(x) - \frac{h^3}{6} f'''(x) + \dots$$
+#
+# Subtract $f(x)$ from the first line and divide by $h$, and you get $f'(x) + h f''(x) / 2 + \dots$,
+# with an error in proportion to $h$. Subtract the second line from the first instead, and the $h^2$
+# terms cancel. Dividing by $2h$ then gives $f'(x) + h^2 f'''(x) / 6 + \dots$, with an error in
+# proportion to $h^2$.
+#
+# ## Many entries at once
+#
+# Chapter 2 measured each entry of a gradient in turn, with two forward passes for every entry.
+# There is a short cut. Choose an array `direction` with the shape of `x`, and move all the entries
+# at once, from `x` to `x + h * direction`. Entry $i$ moves by $h \cdot \text{direction}_i$, which
+# changes the loss by about $dx_i$ times as much. These changes add up, so for each unit of $h$ the
+# loss changes by
+#
+# $$\sum_i dx_i \cdot \text{direction}_i$$
+#
+# This is the **directional derivative**. For example, $L = x_0^2 + x_1^2$ at $x = (1, 2)$ has the
+# gradient (2, 4). Along the direction (3, -1), its slope should be $2 \times 3 - 4 \times 1 = 2$.
+# With $h = 0.1$, the loss is 5.3 at (1.3, 1.9) and 4.9 at (0.7, 2.1), and $(5.3 - 4.9) / 0.2 = 2$.
+#
+# If the direction is random, a wrong `dx` would need great luck to predict the right slope.
+#
+# ### Exercise: `measured_slope`
+#
+# `f` turns an array into one number. In your file, return the central difference of `f` at `x`,
+# along `direction`, with the step `h`. Use the direction as it is given, whatever its length.
+
+# %%
+check("measured_slope")
+
+# %% [markdown]
 # ## How small a step?
 #
-# There are two ways to measure a slope, one-sided and central:
-#
-# $$\frac{f(x + h) - f(x)}{h} \qquad \frac{f(x + h) - f(x - h)}{2h}$$
-#
-# Calculus says that both become exact as $h$ goes to 0. But a computer rounds: a `float64` keeps
-# about 16 digits, and a `float32`, which we train with because it is faster, about 7.
+# Calculus says that both differences become exact as $h$ goes to 0. But a computer rounds. NumPy's
+# usual number type, `float64`, keeps about 16 digits. `float32`, which we train with because it is
+# faster, keeps about 7. We measure the slope of $\sin x$ at 40 points, and compare it with $\cos x$.
 #
 # **Predict:** as $h$ shrinks from 0.1 to $10^{-14}$, what happens to the error?
 
 # %%
-import numpy as np
-from course import check, measured_gradient, show, subplots
-
-import minitransformer as mt
-
-rng = np.random.default_rng(0)
-points, steps = rng.uniform(0.2, 1.2, 200), np.logspace(-14, -1, 53)
+points, steps = rng.uniform(0.2, 1.2, (40, 1)), np.logspace(-14, -1, 53)
 
 
-def error(h, central, dtype):
-    x, h = points.astype(dtype), dtype(h)
-    if central:
-        measured = (np.sin(x + h) - np.sin(x - h)) / (2 * h)
-    else:
-        measured = (np.sin(x + h) - np.sin(x)) / h
-    return abs(measured - np.cos(points)).mean()
+def sine(x):
+    return np.sin(x).sum()
 
 
-errors = {
-    "one-sided, float64": [error(h, False, np.float64) for h in steps],
-    "central, float64": [error(h, True, np.float64) for h in steps],
-    "central, float32": [error(h, True, np.float32) for h in steps],
+def rounded_sine(x):
+    return np.sin(x.astype(np.float32)).sum()
+
+
+methods = {
+    "one-sided, float64": lambda x, h: (sine(x + h) - sine(x)) / h,
+    "central, float64": lambda x, h: my.measured_slope(sine, x, np.ones(1), h),
+    "central, float32": lambda x, h: my.measured_slope(rounded_sine, x, np.ones(1), h),
 }
 figure, axes = subplots(width=6.4, height=3.6)
-for label, curve in errors.items():
-    axes.loglog(steps, curve, label=label)
-    print(f"{label:18}  least error {min(curve):.0e}, at h = {steps[np.argmin(curve)]:.0e}")
-    assert min(curve) < min(curve[0], curve[-1]) / 10  # the best step is at neither end
-axes.set(xlabel="step h", ylabel="error in the slope of sin")
+least = []
+for label, method in methods.items():
+    errors = [np.mean([abs(method(x, h) - np.cos(x)) for x in points]) for h in steps]
+    axes.loglog(steps, errors, label=label)
+    least.append(min(errors))
+    print(f"{label:18}  least error {min(errors):.0e}, at h = {steps[np.argmin(errors)]:.0e}")
+    expect(min(errors) < min(errors[0], errors[-1]) / 10, "the best step is at neither end")
+axes.set(xlabel="step h", ylabel="mean error in the slope of sin")
 axes.legend()
-show(figure, "The error falls with the step, then rises again")
-
-one_sided, central, single = map(min, errors.values())
-assert central < one_sided / 100 and central < single / 10_000
+show(figure, "As the step shrinks, from right to left, the error falls and then rises again.")
+expect(least[1] < least[0] / 100 and least[1] < least[2] / 10_000, "central float64 is best")
 
 # %% [markdown]
-# Each curve is a V, because two errors pull in opposite directions.
+# Each curve is a V, because there are two kinds of error.
 #
-# - **On the right, the function bends.** By Taylor's formula, $f(x + h)$ is about
-#   $f(x) + h f'(x) + h^2 f''(x) / 2$. The last term gives the one-sided slope an error in
-#   proportion to $h$. In the central one it is the same on both sides and cancels, leaving an error
-#   in proportion to $h^2$.
-# - **On the left, the digits run out.** The two results agree in nearly all their digits, so their
-#   difference is mostly rounding, and we then divide it by a tiny $h$. Where the float32 curve goes
-#   flat, $x + h$ has rounded to $x$, and the measured slope is 0.
+# - On the right is the **truncation error**: the terms of Taylor's formula that we left out. It
+#   shrinks with $h$, and does so faster for the central difference.
+# - On the left is the **rounding error**. The two values of $f$ agree in nearly all their digits, so
+#   their difference is mostly rounding, and we then divide it by a tiny $h$. Where the float32 curve
+#   is flat, $x + h$ has been rounded to $x$, and the measured slope is 0.
 #
-# So use central differences, in float64, with $h$ near $10^{-5}$ or $10^{-6}$. In float32 even the
-# best step leaves enough error to hide a small bug, or to accuse good code.
+# So use central differences, in float64, with $h$ near $10^{-5}$ or $10^{-6}$.
 #
-# ## Many entries at once
+# ## A gradient checker
 #
-# Nudging each entry in turn takes two forward passes for every entry. There is a short cut: nudge
-# all of them at once, by `h * direction`, for some random array `direction`. If backward is right,
-# the loss moves at the rate `sum(dx * direction)`. A wrong `dx` would need great luck to get that
-# right.
+# The checker takes an op's forward and backward functions, as `apply` does, with arrays for inputs.
+# It makes up a `dy`, and uses chapter 2's loss, `sum(y * dy)`. For each input, it compares the slope
+# that the backward function predicts with the one that you measure.
 #
-# ### Exercise: the slope along a direction
-#
-# `f` turns an array into one number. Return its central slope at `x`, along `direction`.
+# It reports the **relative error**, which is the difference between the two slopes divided by the
+# sum of their sizes. That is 0 if they agree, and at most 1. We pass anything under $10^{-6}$.
 
 
 # %%
-def slope_along(f, x, direction, h):
-    raise NotImplementedError
+def relative_error(f, x, dx):
+    """How far dx is from being the gradient of f at x, along one random direction."""
+    if np.shape(dx) != x.shape:
+        return 1.0
+    direction = rng.normal(size=x.shape)
+    predicted, measured = np.sum(dx * direction), my.measured_slope(f, x, direction)
+    return abs(predicted - measured) / (abs(predicted) + abs(measured) + 1e-12)  # never 0 / 0
 
 
-check(slope_along)
+def gradient_check(forward, backward, *inputs, dy=None, **options):
+    """Print the worst relative error among the inputs, and return whether it is small enough."""
+    if dy is None:
+        dy = rng.normal(size=forward(*inputs, **options).shape)
+    gradients = backward(*inputs, dy, **options)
+    errors = []
+    for i, dx in enumerate(gradients if len(inputs) > 1 else [gradients]):
+
+        def loss(x, i=i):  # the loss with input i replaced by x
+            return np.sum(forward(*inputs[:i], x, *inputs[i + 1 :], **options) * dy)
+
+        errors.append(relative_error(loss, inputs[i], dx))
+    passed = np.max(errors) < 1e-6
+    print(f"{backward.__name__:22} error {np.max(errors):.0e}  {'passes' if passed else 'FAILS'}")
+    return passed
+
 
 # %% [markdown]
+# Turn it on the backward functions that you have written so far. `add_backward` tests your
+# `unbroadcast`. The matrix product is tried with unequal sizes, and then with square matrices.
+
+
+# %%
+def random(*shape):
+    return rng.normal(size=shape)
+
+
+ids = np.array([[0, 3, 0], [4, 3, 1]])
+passed = [
+    gradient_check(np.multiply, my.multiply_backward, random(2, 3), random(2, 3)),
+    gradient_check(np.add, my.add_backward, random(2, 3, 4), random(3, 1)),
+    gradient_check(np.matmul, my.matmul_backward, random(2, 3, 4), random(4, 5)),
+    gradient_check(np.matmul, my.matmul_backward, random(4, 4), random(4, 4)),
+    gradient_check(my.embedding, my.embedding_backward, random(6, 4), ids=ids),
+]
+expect(all(passed), "every backward function passes its gradient check")
+
+# %% [markdown]
+# The checker needed no answer key, so it works just as well on an op that nobody has written
+# before.
+#
 # ## Three bugs that pass
 #
-# Now for false comfort. Here are three ops, and **each backward has a bug**.
+# A check is only as good as its inputs. Here are three ops, and **each backward function has a
+# bug**.
 
 
 # %%
-class Rotate(mt.Function):
+def rotate(x):
     """Move every entry one place to the right. The last comes round to the front."""
-
-    def forward(self, x):
-        return np.roll(x, 1)
-
-    def backward(self, dy):
-        return np.roll(dy, 1)
+    return np.roll(x, 1)
 
 
-class Squash(mt.Function):
-    """y = tanh(gain * x)."""
-
-    def forward(self, x, *, gain):  # arguments after the * are settings, and get no gradient
-        self.y = np.tanh(gain * x)
-        return self.y
-
-    def backward(self, dy):
-        return dy * (1 - self.y**2)
+def buggy_rotate_backward(x, dy):
+    return np.roll(dy, 1)
 
 
-class Pick(mt.Function):
-    """y = x[ids] ** 2."""
+def squash(x, gain):
+    """tanh squashes any number to between -1 and 1. The derivative of tanh(z) is 1 - tanh(z)^2."""
+    return np.tanh(gain * x)
 
-    def forward(self, x, *, ids):
-        self.saved = x, ids
-        return x[ids] ** 2
 
-    def backward(self, dy):
-        x, ids = self.saved
-        dx = np.zeros(x.shape)
-        dx[ids] += 2 * x[ids] * dy
-        return dx
+def buggy_squash_backward(x, dy, gain):
+    return dy * (1 - np.tanh(gain * x) ** 2)
+
+
+def pick(x, ids):
+    """The squares of the chosen entries of a vector."""
+    return x[ids] ** 2
+
+
+def buggy_pick_backward(x, dy, ids):
+    dx = np.zeros(x.shape)
+    dx[ids] += 2 * x[ids] * dy
+    return dx
 
 
 # %% [markdown]
-# And here is the check that most of us would write first. It takes the sum of the outputs as the
-# loss, which makes `dy` all ones, and uses the first settings that come to mind.
-# (`measured_gradient` is the function that we wrote in chapter 2.)
-
+# And here is the test that most of us would write first. It takes the sum of the outputs as the
+# loss, which makes `dy` all ones, and it uses the first options that come to mind.
 
 # %%
-def naive_check(op, x, **settings):
-    tensor = mt.Tensor(x, requires_grad=True)
-    op.apply(tensor, **settings).sum().backward()
-    measured = measured_gradient(lambda x: op().forward(x, **settings), x, dy=1.0)
-    return np.allclose(tensor.grad, measured)
-
-
-x = rng.normal(size=5)
+x = random(5)
 passed = [
-    naive_check(Rotate, x),
-    naive_check(Squash, x, gain=1.0),
-    naive_check(Pick, x, ids=np.array([0, 2, 3])),
+    gradient_check(rotate, buggy_rotate_backward, x, dy=np.ones(5)),
+    gradient_check(squash, buggy_squash_backward, x, dy=np.ones(5), gain=1.0),
+    gradient_check(pick, buggy_pick_backward, x, dy=np.ones(3), ids=np.array([0, 2, 3])),
 ]
-print(passed)
-assert all(passed)
+expect(all(passed), "all three bugs pass the naive test")
 
 # %% [markdown]
-# All three pass. Before you read on, hunt them down. For each op, ask what is special about the
-# numbers that the naive check used, and try others.
+# All three pass. Hunt the bugs down before you read on. For each op, ask what is special about the
+# numbers in the test, and change them in the cell above until the check fails.
 #
-# ### Exercises: write the three backwards as they should be
+# ### Exercises: repair the three backward functions
 #
-# Each returns `dx`.
+# Write these here in the chapter. Each returns `dx`.
 
 
 # %%
-def rotate_backward(dy):
+def rotate_backward(x, dy):
     raise NotImplementedError
 
 
-check(rotate_backward)
+rotate_backward = check(rotate_backward)
 
 
 # %%
-def squash_backward(y, gain, dy):
+def squash_backward(x, dy, gain):
     raise NotImplementedError
 
 
-check(squash_backward)
+squash_backward = check(squash_backward)
 
 
 # %%
-def pick_backward(x, ids, dy):
+def pick_backward(x, dy, ids):
     raise NotImplementedError
 
 
-check(pick_backward)
+pick_backward = check(pick_backward)
 
 # %% [markdown]
-# ## A check that finds them
+# ## Inputs that find them
 #
-# The answers follow, so finish your hunt first.
-#
-# The library's `gradcheck` uses central differences in float64, along random directions, with a
-# random `dy`. When it finds a mismatch, it tries to recognise the mistake. We also give it less
-# tidy settings. In each report, "vs differences" is the relative error: how far backward is from
-# the measured slope.
+# The explanations follow, so finish your hunt first. This time `dy` is random, the gain is not 1,
+# and an id is repeated. Each buggy function is followed by your repair.
 
 # %%
-reports = [
-    mt.gradcheck(Rotate.apply, x),
-    mt.gradcheck(Squash.apply, x, gain=2.5),
-    mt.gradcheck(Pick.apply, x, ids=np.array([0, 2, 2])),
+gain, ids = 2.5, np.array([0, 2, 2, 4, 0])
+trials = [
+    (rotate, buggy_rotate_backward, rotate_backward, {}),
+    (squash, buggy_squash_backward, squash_backward, {"gain": gain}),
+    (pick, buggy_pick_backward, pick_backward, {"ids": ids}),
 ]
-for report in reports:
-    print(report, end="\n\n")
-assert not any(report.passed for report in reports)
+for forward, buggy, repaired, options in trials:
+    expect(not gradient_check(forward, buggy, x, **options), "the bug is found")
+    expect(gradient_check(forward, repaired, x, **options), "the repair passes")
 
 # %% [markdown]
-# Each bug was hiding behind a tidy number.
+# Each bug was hidden by a special number.
 #
-# - In `Rotate`, the gradient has to travel back the way that the value came. But an array of ones
-#   looks the same however you rotate it. (The report speaks of a matrix because a rotation is a
-#   product with one, whose transpose rotates the other way.)
-# - In `Squash`, the factor `gain` is missing, and the gain was 1. Learned gains, like those of
-#   chapter 8, start at 1, so this bug would wait until training had moved them.
-# - In `Pick`, NumPy's `dx[ids] += ...` keeps only the last addition to a repeated index, and no id
+# - In `rotate`, the gradient has to travel back the way that the value came. But an array of ones
+#   looks the same however you rotate it.
+# - In `squash`, the chain rule's factor `gain` is missing, and the gain was 1. The learned gains of
+#   chapter 8 all start at 1, so a bug like this would appear only once training had moved them.
+# - In `pick`, NumPy's `dx[ids] += ...` keeps only the last addition to a repeated index, and no id
 #   was repeated.
 #
-# So **check with untidy numbers**: a random `dy`, random parameters, repeated ids and, as far as
-# you can, a different size on every axis. `gradcheck` sees to the first two. The inputs and
-# settings are up to you. It checks the inputs that hold floats, and treats ids and anything passed
-# by keyword as constants.
+# So **check with irregular inputs**: a random `dy`, random parameters, repeated ids, and a different
+# size on every axis. Then try equal sizes too, where a wrong axis raises no error.
 #
-# ## One more false alarm
+# ## Checking a whole graph
 #
-# **ReLU** is the op $\max(x, 0)$. Its slope is 0 on the left and 1 on the right, and at exactly 0
-# it has a kink, where no slope is right. The library's backward takes 0 there. Central differences
-# straddle the kink, and report one half. So `gradcheck` moves every value a little before it
-# measures, which takes it off the kink.
+# The same measurement can test a whole model, and `backpropagate` with it. This graph chains the
+# three ops. We try it with your three repairs, and then put back one bug at a time.
+
 
 # %%
-x = np.array([-1.0, 0.0, 1.0])
-measured = measured_gradient(lambda x: np.maximum(x, 0), x, dy=1.0)
-print("measured:", measured.round(3))
+def chain(x, backwards):
+    y = x
+    for (forward, _, _, options), backward in zip(trials, backwards, strict=True):
+        y = my.apply(forward, backward, y, **options)
+    return my.apply(np.sum, lambda y, dL: dL * np.ones(y.shape), y)
 
-report = mt.gradcheck(mt.ops.relu, x)
-print(report)
-assert np.allclose(measured, [0, 0.5, 1]) and report.passed
+
+repairs = [rotate_backward, squash_backward, pick_backward]
+versions = {"all three repaired": repairs}
+for i, (_, buggy, _, _) in enumerate(trials):
+    versions[buggy.__name__] = [*repairs[:i], buggy, *repairs[i + 1 :]]
+
+for name, backwards in versions.items():
+    leaf = my.Tensor(x)
+    my.backpropagate(chain(leaf, backwards))
+    error = relative_error(lambda x: chain(my.Tensor(x), repairs).data, x, leaf.grad)
+    print(f"{name:22} error {error:.0e}")
+    expect((error < 1e-6) == (backwards is repairs), "only the fully repaired graph passes")
 
 # %% [markdown]
-# The column "fused vs plain" is for ops that have a second, faster implementation. Chapter 12 is
-# about those. To check all of the library's own gradients, run `minitransformer gradcheck` in a
-# terminal.
+# One bug anywhere spoils the gradient of everything before it. So a check of the whole graph tells
+# you whether there is a bug, and a check of each op tells you where.
 #
-# **Read next:** [`autograd/checking/check.py`](../minitransformer/autograd/checking/check.py), and
-# [`diagnosis.py`](../minitransformer/autograd/checking/diagnosis.py) beside it, which recognises
-# the mistakes.
+# ## A false alarm
+#
+# The absolute value $|x|$ has the slope -1 on the left and 1 on the right. At exactly 0 it has a
+# kink, and no derivative. A backward function has to return something there, and this one takes the
+# slope to be 1.
+#
+# **Predict:** what does a central difference measure at 0?
+
+
+# %%
+def abs_backward(x, dy):
+    return dy * np.where(x >= 0, 1.0, -1.0)  # np.where(condition, if true, if false)
+
+
+x = np.array([-1.0, 0.0, 1.0])
+on_the_kink = gradient_check(np.abs, abs_backward, x)
+beside_it = gradient_check(np.abs, abs_backward, x + 0.01)
+expect(beside_it and not on_the_kink, "the check fails only on the kink")
+
+# %% [markdown]
+# The two points lie on either side of the kink, at equal heights, so the measured slope is 0. The
+# code is fine, and the test point was unlucky. Random inputs almost never land within $h$ of a
+# kink. That matters, because the next chapter builds a neural network out of kinks.
+#
+# ## Recap
+#
+# - A central difference has an error in proportion to $h^2$, until rounding takes over. Use float64,
+#   and a step near $10^{-6}$.
+# - One random direction tests every entry of a gradient with two forward passes.
+# - Ones, zeros and ids without repeats hide bugs. Kinks and float32 raise false alarms.
+#
+# ## In PyTorch
+#
+# An op with its own backward is a subclass of `torch.autograd.Function`, and the checker is
+# `torch.autograd.gradcheck`. It wants float64 too. Here it checks your `matmul_backward`.
+#
+# ```python
+# import torch
+#
+#
+# class MatMul(torch.autograd.Function):
+#     @staticmethod
+#     def forward(context, x, weight):
+#         context.arrays = x.detach().numpy(), weight.detach().numpy()
+#         return x @ weight
+#
+#     @staticmethod
+#     def backward(context, dy):
+#         dx, dweight = my.matmul_backward(*context.arrays, dy.numpy())
+#         return torch.tensor(dx), torch.tensor(dweight)
+#
+#
+# x = torch.randn(2, 3, 4, dtype=torch.float64, requires_grad=True)
+# weight = torch.randn(4, 5, dtype=torch.float64, requires_grad=True)
+# assert torch.autograd.gradcheck(MatMul.apply, (x, weight))
+# ```
+#
+# ## Questions
+#
+# 1. You divide $h$ by 10, and rounding does not matter yet. What happens to the error of a one-sided
+#    difference, and to that of a central one?
+# 2. Why must the direction be random? Describe a wrong `dx` that passes if the direction is all ones.
+# 3. Your `embedding` leaves out the factor $\sqrt{D}$, and so does your `embedding_backward`. Does
+#    the gradient check pass? What does that tell you about the method?
+# 4. A gradient check fails with an error of $10^{-3}$. Name two things to rule out before you blame
+#    the backward function.
+#
+# The answers are in [answers/03_gradient_checking.md](answers/03_gradient_checking.md).
+#
+# **Read next:** [`autograd/checking/check.py`](../minitransformer/autograd/checking/check.py) has
+# the library's `gradcheck`, and [`diagnosis.py`](../minitransformer/autograd/checking/diagnosis.py)
+# beside it recognises the usual mistakes. To check all the library's gradients, run
+# `minitransformer gradcheck` in a terminal.
+
+# %%
+finish()

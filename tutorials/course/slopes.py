@@ -4,12 +4,12 @@ import numpy as np
 
 
 def measured_gradient(function, x, dy, h=1e-6):
-    """dL/dx for L = sum(function(x) * dy), found by nudging each entry of x both ways."""
+    """dL/dx for L = sum(function(x) * dy), found by a central difference for each entry."""
     dx = np.zeros(np.shape(x))
     for index in np.ndindex(dx.shape):
-        nudge = np.zeros(dx.shape)
-        nudge[index] = h
-        dx[index] = np.sum((function(x + nudge) - function(x - nudge)) * dy) / (2 * h)
+        step = np.zeros(dx.shape)
+        step[index] = h
+        dx[index] = np.sum((function(x + step) - function(x - step)) * dy) / (2 * h)
     return dx
 
 

@@ -1,22 +1,17 @@
-"""Solutions for chapter 3."""
+"""The solutions of chapter 3's side exercises. `measured_slope` is in one_file.py."""
 
 import numpy as np
 
 
-def slope_along(f, x, direction, h):
-    step = h * direction
-    return (f(x + step) - f(x - step)) / (2 * h)
-
-
-def rotate_backward(dy):
+def rotate_backward(x, dy):
     return np.roll(dy, -1)
 
 
-def squash_backward(y, gain, dy):
-    return dy * (1 - y**2) * gain
+def squash_backward(x, dy, gain):
+    return dy * (1 - np.tanh(gain * x) ** 2) * gain
 
 
-def pick_backward(x, ids, dy):
+def pick_backward(x, dy, ids):
     dx = np.zeros(x.shape)
     np.add.at(dx, ids, 2 * x[ids] * dy)
     return dx

@@ -10,26 +10,41 @@ def _cubes(x):
     return (x**3).sum()
 
 
-def _central(f, x, direction, h):
+def _slopes(rng):
+    """The step is large enough to tell the two kinds of difference apart, or left to its default."""
+    for shape in [(2,), (2, 3), (3, 3)]:
+        yield _cubes, rng.normal(size=shape), rng.normal(size=shape), rng.uniform(0.1, 0.4)
+    yield _cubes, rng.normal(size=3), rng.normal(size=3)
+
+
+def _central(f, x, direction, h=0.0):
     """For a cubic, the central difference is known exactly."""
     return (3 * x**2 * direction + h**2 * direction**3).sum()
 
 
-def _last_pick_only(x, ids, dy):
+def _picks(rng):
+    for size, ids in [(3, [2, 0, 2]), (5, [3, 0, 3, 1, 3, 0]), (4, rng.permutation(4)[:2])]:
+        yield rng.normal(size=size), rng.normal(size=len(ids)), np.array(ids)
+
+
+def _last_pick_only(x, dy, ids):
     dx = np.zeros(x.shape)
     dx[ids] = 2 * x[ids] * dy
     return dx
 
 
 EXERCISES = {
-    "slope_along": Exercise(
-        cases=lambda rng: [(_cubes, rng.normal(size=4), rng.normal(size=4), 0.01)],
+    "measured_slope": Exercise(
+        cases=_slopes,
         truth=_central,
         mistakes={
             "That is one-sided. Step both ways from x.": (
                 lambda f, x, direction, h: (f(x + h * direction) - f(x)) / h
             ),
             "The two points are 2h apart.": lambda *case: 2 * _central(*case),
+            "The sign is wrong. Subtract the value behind x from the value ahead of it.": (
+                lambda *case: -_central(*case)
+            ),
             "Python reads / 2 * h as (... / 2) * h. Put brackets round 2 * h.": (
                 lambda f, x, direction, h: _central(f, x, direction, h) * h**2
             ),
@@ -40,38 +55,39 @@ EXERCISES = {
         otherwise="Evaluate f at x + h * direction and at x - h * direction.",
     ),
     "rotate_backward": Exercise(
-        cases=lambda rng: [(rng.normal(size=5),)],
-        truth=lambda dy: measured_gradient(lambda x: np.roll(x, 1), np.zeros(5), dy),
+        cases=lambda rng: [(rng.normal(size=n), rng.normal(size=n)) for n in (3, 5)],
+        truth=lambda x, dy: measured_gradient(lambda x: np.roll(x, 1), x, dy),
         mistakes={
             "That is the planted bug. x[0] became y[1], so which entry of dy is its gradient?": (
-                lambda dy: np.roll(dy, 1)
+                lambda x, dy: np.roll(dy, 1)
             ),
-            "The entries moved, so their gradients have to move too.": lambda dy: dy,
+            "The entries moved, so their gradients have to move too.": lambda x, dy: dy,
         },
-        otherwise="Try dy = [0, 1, 0, 0, 0] by hand: which entry of x does the loss depend on?",
+        otherwise="Try dy = [0, 1, 0] by hand: which entry of x does the loss depend on?",
     ),
     "squash_backward": Exercise(
-        cases=lambda rng: [(rng.uniform(-0.9, 0.9, 5), 2.5, rng.normal(size=5))],
-        truth=lambda y, gain, dy: measured_gradient(
-            lambda x: np.tanh(gain * x), np.arctanh(y) / gain, dy
-        ),
+        cases=lambda rng: [
+            (rng.uniform(-0.9, 0.9, n), rng.normal(size=n), sign * rng.uniform(1.5, 3))
+            for n, sign in [(2, 1), (5, -1)]
+        ],
+        truth=lambda x, dy, gain: measured_gradient(lambda x: np.tanh(gain * x), x, dy),
         mistakes={
             "That is the planted bug. With a gain of 2, how fast does y move near x = 0?": (
-                lambda y, gain, dy: dy * (1 - y**2)
+                lambda x, dy, gain: dy * (1 - np.tanh(gain * x) ** 2)
             ),
-            "Backward multiplies by the local slope. It does not undo forward by dividing.": (
-                lambda y, gain, dy: dy * (1 - y**2) / gain
+            "The backward pass multiplies by the local derivative, gain. It does not divide.": (
+                lambda x, dy, gain: dy * (1 - np.tanh(gain * x) ** 2) / gain
             ),
         },
         otherwise="This is a chain of two ops: a product, then tanh.",
     ),
     "pick_backward": Exercise(
-        cases=lambda rng: [(rng.normal(size=5), np.array([3, 0, 3, 1]), rng.normal(size=4))],
-        truth=lambda x, ids, dy: measured_gradient(lambda x: x[ids] ** 2, x, dy),
+        cases=_picks,
+        truth=lambda x, dy, ids: measured_gradient(lambda x: x[ids] ** 2, x, dy),
         mistakes={
             "That is the planted bug. Try ids = [2, 2], and count the additions.": _last_pick_only,
             "That is a gradient for each pick. Send each back to its place in x.": (
-                lambda x, ids, dy: 2 * x[ids] * dy
+                lambda x, dy, ids: 2 * x[ids] * dy
             ),
         },
         otherwise="Each pick adds 2 * x * dy to the entry that it came from.",
