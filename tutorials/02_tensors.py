@@ -325,7 +325,8 @@ for tensor, gradient in zip([table, weight, bias], measured, strict=True):
 # ## In PyTorch
 #
 # PyTorch's tensors index, broadcast and multiply as NumPy's arrays do. Its `embedding` is the plain
-# lookup, so we supply the factor. To start from a result that is not a loss, hand `backward` a `dy`.
+# lookup, so we supply the factor. To start from a result that is not a loss, hand `backward` a
+# `dy`.
 #
 # ```python
 # import numpy as np

@@ -28,7 +28,7 @@ rng = np.random.default_rng(0)
 # %%
 show(
     plots.differences(lambda x: x**3, x=1.0, slope=3.0, h=0.5),
-    "For the cube at x = 1, with a step of 0.5, the central line is closer in slope to the tangent.",
+    "For x³ at x = 1, with a step of 0.5, the central line is closer in slope to the tangent.",
 )
 
 # %% [markdown]
@@ -74,7 +74,8 @@ check("measured_slope")
 #
 # Calculus says that both differences become exact as $h$ goes to 0. But a computer rounds. NumPy's
 # usual number type, `float64`, keeps about 16 digits. `float32`, which we train with because it is
-# faster, keeps about 7. We measure the slope of $\sin x$ at 40 points, and compare it with $\cos x$.
+# faster, keeps about 7. We measure the slope of $\sin x$ at 40 points, and compare it with
+# $\cos x$.
 #
 # **Predict:** as $h$ shrinks from 0.1 to $10^{-14}$, what happens to the error?
 
@@ -113,17 +114,17 @@ expect(least[1] < least[0] / 100 and least[1] < least[2] / 10_000, "central floa
 #
 # - On the right is the **truncation error**: the terms of Taylor's formula that we left out. It
 #   shrinks with $h$, and does so faster for the central difference.
-# - On the left is the **rounding error**. The two values of $f$ agree in nearly all their digits, so
-#   their difference is mostly rounding, and we then divide it by a tiny $h$. Where the float32 curve
-#   is flat, $x + h$ has been rounded to $x$, and the measured slope is 0.
+# - On the left is the **rounding error**. The two values of $f$ agree in nearly all their digits,
+#   so their difference is mostly rounding, and we then divide it by a tiny $h$. Where the float32
+#   curve is flat, $x + h$ has been rounded to $x$, and the measured slope is 0.
 #
 # So use central differences, in float64, with $h$ near $10^{-5}$ or $10^{-6}$.
 #
 # ## A gradient checker
 #
 # The checker takes an op's forward and backward functions, as `apply` does, with arrays for inputs.
-# It makes up a `dy`, and uses chapter 2's loss, `sum(y * dy)`. For each input, it compares the slope
-# that the backward function predicts with the one that you measure.
+# It makes up a `dy`, and uses chapter 2's loss, `sum(y * dy)`. For each input, it compares the
+# slope that the backward function predicts with the one that you measure.
 #
 # It reports the **relative error**, which is the difference between the two slopes divided by the
 # sum of their sizes. That is 0 if they agree, and at most 1. We pass anything under $10^{-6}$.
@@ -288,8 +289,8 @@ for forward, buggy, repaired, options in trials:
 # - In `pick`, NumPy's `dx[ids] += ...` keeps only the last addition to a repeated index, and no id
 #   was repeated.
 #
-# So **check with irregular inputs**: a random `dy`, random parameters, repeated ids, and a different
-# size on every axis. Then try equal sizes too, where a wrong axis raises no error.
+# So **check with irregular inputs**: a random `dy`, random parameters, repeated ids, and a
+# different size on every axis. Then try equal sizes too, where a wrong axis raises no error.
 #
 # ## Checking a whole graph
 #
@@ -347,8 +348,8 @@ expect(beside_it and not on_the_kink, "the check fails only on the kink")
 #
 # ## Recap
 #
-# - A central difference has an error in proportion to $h^2$, until rounding takes over. Use float64,
-#   and a step near $10^{-6}$.
+# - A central difference has an error in proportion to $h^2$, until rounding takes over. Use
+#   float64, and a step near $10^{-6}$.
 # - One random direction tests every entry of a gradient with two forward passes.
 # - Ones, zeros and ids without repeats hide bugs. Kinks and float32 raise false alarms.
 #
@@ -380,9 +381,10 @@ expect(beside_it and not on_the_kink, "the check fails only on the kink")
 #
 # ## Questions
 #
-# 1. You divide $h$ by 10, and rounding does not matter yet. What happens to the error of a one-sided
-#    difference, and to that of a central one?
-# 2. Why must the direction be random? Describe a wrong `dx` that passes if the direction is all ones.
+# 1. You divide $h$ by 10, and rounding does not matter yet. What happens to the error of a
+#    one-sided difference, and to that of a central one?
+# 2. Why must the direction be random? Describe a wrong `dx` that passes if the direction is all
+#    ones.
 # 3. Your `embedding` leaves out the factor $\sqrt{D}$, and so does your `embedding_backward`. Does
 #    the gradient check pass? What does that tell you about the method?
 # 4. A gradient check fails with an error of $10^{-3}$. Name two things to rule out before you blame

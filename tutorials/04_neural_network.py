@@ -24,8 +24,8 @@ rng, data_rng = np.random.default_rng(0), np.random.default_rng(1)
 # %% [markdown]
 # ## The problem
 #
-# Each **example** is a point with two features, its coordinates. Its **label** is the answer that we
-# want: +1 inside a circle, and -1 outside. The model is told nothing about circles. It sees only
+# Each **example** is a point with two features, its coordinates. Its **label** is the answer that
+# we want: +1 inside a circle, and -1 outside. The model is told nothing about circles. It sees only
 # 200 examples with their labels, which are its **training set**.
 
 
@@ -47,8 +47,9 @@ show(plots.regions({"": (None, training)}), "About half of the 200 points are in
 # its **bias**. With the weights (3, -1) and the bias 0.5, the point (1, 2) gives
 # $1 \times 3 - 2 \times 1 + 0.5 = 1.5$. We read a positive output as the prediction "inside".
 #
-# A **linear layer** is O neurons side by side, which all read the same I inputs. Each has one column
-# of a matrix $W$ of shape (I, O), and one entry of a vector $b$. The layer computes $y = xW + b$.
+# A **linear layer** is O neurons side by side, which all read the same I inputs. Each has one
+# column of a matrix $W$ of shape (I, O), and one entry of a vector $b$. The layer computes
+# $y = xW + b$.
 #
 # ### Exercise: `linear`
 #
@@ -74,7 +75,8 @@ check("linear")
 #
 # ### Exercise: `squared_error_backward`
 #
-# Here in the chapter, return the gradient of `outputs`. N is `outputs.size`, and `dy` is one number.
+# Here in the chapter, return the gradient of `outputs`. N is `outputs.size`, and `dy` is one
+# number.
 
 
 # %%
@@ -99,7 +101,8 @@ squared_error_backward = check(squared_error_backward)
 #
 # ### Exercise: `descent_step`
 #
-# Here in the chapter, return the weights after one step. Leave the array that you are given as it is.
+# Here in the chapter, return the weights after one step. Leave the array that you are given as it
+# is.
 
 
 # %%
@@ -150,7 +153,7 @@ expect(loss > 0.9 and accuracy < 0.65, "a linear model does little better than g
 
 # %% [markdown]
 # A model that always said 0 would have a loss of 1, and guessing would be right half of the time.
-# Ours is hardly better. Its **decision boundary**, where the output changes sign, is a straight
+# Ours is not much better. Its **decision boundary**, where the output changes sign, is a straight
 # line, and no line separates the inside of a circle from the outside. A model that cannot even fit
 # its training set is **underfitting**.
 #
@@ -268,8 +271,8 @@ expect(runs[0][-1] > 0.95 and runs[0.3][-1] < 0.5, "zeros do not learn, and smal
 expect(runs[3][2] > runs[3][0], "large weights make the loss grow")
 
 # %% [markdown]
-# **Zeros never learn.** The second layer's gradient is proportional to the activations, which are 0.
-# The first layer's is proportional to the second layer's weights, which are 0 too. Only the last
+# **Zeros never learn.** The second layer's gradient is proportional to the activations, which are
+# 0. The first layer's is proportional to the second layer's weights, which are 0 too. Only the last
 # bias can move. Any other constant is bad as well, because neurons that start equal get equal
 # gradients, and stay equal. Random values **break the symmetry**.
 #
@@ -278,8 +281,8 @@ expect(runs[3][2] > runs[3][0], "large weights make the loss grow")
 #
 # To find the right size, we need a measure of size. For random numbers whose mean is 0, the
 # **variance** is the mean of their squares. Its square root is their typical size, the **standard
-# deviation**. `rng.normal` draws numbers with the mean 0 and the variance 1. Multiplying them by $s$
-# multiplies the standard deviation by $s$, and the variance by $s^2$.
+# deviation**. `rng.normal` draws numbers with the mean 0 and the variance 1. Multiplying them by
+# $s$ multiplies the standard deviation by $s$, and the variance by $s^2$.
 #
 # A neuron with $d_{in}$ inputs computes $y = \sum_i x_i w_i$. For two inputs, its square is
 #
@@ -291,14 +294,14 @@ expect(runs[3][2] > runs[3][0], "large weights make the loss grow")
 #
 # $$\text{Var}(y) = d_{in} \cdot \text{Var}(w) \cdot \text{Var}(x)$$
 #
-# | With 100 inputs, if Var(w) is | Each layer multiplies the variance by | The size, by | Ten layers, by |
+# | Var(w), with 100 inputs | Var(y) / Var(x) | Size after one layer | Size after ten layers |
 # |---|---|---|---|
 # | 1 | 100 | 10 | $10^{10}$ |
 # | 0.01 | 1 | 1 | 1 |
 # | 0.0001 | 0.01 | 0.1 | $10^{-10}$ |
 #
-# So the forward pass keeps its size if $\text{Var}(w) = 1 / d_{in}$. The backward pass multiplies by
-# the transposed matrix, which has $d_{out}$ inputs, so it needs $1 / d_{out}$. Otherwise we get
+# So the forward pass keeps its size if $\text{Var}(w) = 1 / d_{in}$. The backward pass multiplies
+# by the transposed matrix, which has $d_{out}$ inputs, so it needs $1 / d_{out}$. Otherwise we get
 # **exploding** or **vanishing gradients**. **Glorot initialisation**, also called Xavier
 # initialisation, compromises by using the mean of the two widths:
 #
@@ -336,14 +339,12 @@ expect(0.5 < sizes["Glorot"][-1] < 2, "Glorot initialisation keeps the size")
 # **generalisation**: good predictions for examples that it has never seen. To measure that, we keep
 # some data out of training. This **held-out data** has two parts.
 #
-# | Set | What it is for |
-# |---|---|
-# | The training set | Gradient descent fits the parameters to it. |
-# | The **validation set** | We use it to choose the **hyperparameters**: the settings that gradient descent does not learn, such as the width, the learning rate and the number of steps. |
-# | The **test set** | We use it once, at the end, to report how good the chosen model is. |
+# - We use the **validation set** to choose the **hyperparameters**. These are the settings that
+#   gradient descent does not learn, such as the width, the learning rate and the number of steps.
+# - We use the **test set** once, at the end, to report how good the chosen model is.
 #
-# Real data is scarce, and has mistakes in it. So we take only 20 training examples, give every label
-# a 10% chance of being wrong, and widen the network to 64 hidden neurons, or 257 parameters.
+# Real data is scarce, and has mistakes in it. So we take only 20 training examples, give every
+# label a 10% chance of being wrong, and widen the network to 64 hidden neurons, or 257 parameters.
 #
 # **Predict:** the training loss will keep falling. What will the validation loss do?
 
@@ -482,10 +483,10 @@ expect(changed[0, 3] and changed.sum() == 1, "each word is processed by itself")
 # 1. Write $|x|$ as a network with one input, two hidden ReLU neurons and one output.
 # 2. A hidden neuron's input to its ReLU is negative for every training example. What gradients do
 #    its weights get, and can it recover?
-# 3. The variance argument left out the ReLU. What does a ReLU do to the mean of the squares, and what
-#    variance would make up for that in a deep network?
-# 4. You train 50 models, and report the test accuracy of the one that did best on the test set. What
-#    is wrong with that number?
+# 3. The variance argument left out the ReLU. What does a ReLU do to the mean of the squares, and
+#    what variance would make up for that in a deep network?
+# 4. You train 50 models, and report the test accuracy of the one that did best on the test set.
+#    What is wrong with that number?
 #
 # The answers are in [answers/04_neural_network.md](answers/04_neural_network.md).
 #

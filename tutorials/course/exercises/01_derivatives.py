@@ -54,14 +54,14 @@ def _build(leaves, ops, moved=None, step=0.0):
 
 
 class _Watched(ours.Tensor):
-    """A tensor that stops a search which follows every route, instead of letting it run for ever."""
+    """A tensor that stops a search which follows every route, since that would never end."""
 
     visits = 0
 
     def __getattribute__(self, name):
         if name == "inputs":
             self.visits += 1
-            if self.visits > 2000:
+            if self.visits > 5000:
                 raise Hint(
                     "It explores a tensor again for each route that leads to it, which would take "
                     "for ever in a Transformer. Skip the inputs of a tensor that you have found."
@@ -70,10 +70,11 @@ class _Watched(ours.Tensor):
 
 
 def _ladder():
-    """Each tensor uses the one before it twice, so there are 2 ** 30 routes."""
+    """The graph forks and joins 30 times, as a Transformer's does, so it has 2 ** 30 routes."""
     tensors = [_Watched(np.array(1.0))]
     for _ in range(30):
-        tensors.append(_Watched(np.array(1.0), (tensors[-1], tensors[-1])))
+        fork = tuple(_Watched(np.array(1.0), (tensors[-1],)) for _ in range(2))
+        tensors += [*fork, _Watched(np.array(1.0), fork)]
     return tensors
 
 

@@ -150,6 +150,6 @@ EXERCISES = {
                 lambda table, dy, ids: _dtable(table, dy, ids) / table.shape[1]
             ),
         },
-        otherwise="Start from zeros, and add each position's dy, times sqrt(D), to its token's row.",
+        otherwise="Start from zeros. Add each position's dy, times sqrt(D), to its token's row.",
     ),
 }

@@ -11,7 +11,7 @@ def _cubes(x):
 
 
 def _slopes(rng):
-    """The step is large enough to tell the two kinds of difference apart, or left to its default."""
+    """A large step tells the two kinds of difference apart. The last case takes the default."""
     for shape in [(2,), (2, 3), (3, 3)]:
         yield _cubes, rng.normal(size=shape), rng.normal(size=shape), rng.uniform(0.1, 0.4)
     yield _cubes, rng.normal(size=3), rng.normal(size=3)

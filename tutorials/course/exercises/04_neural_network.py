@@ -90,7 +90,7 @@ def _network_cases(rng):
     for rows, D, H, d_out in [((4,), 3, 3, 3), ((3,), 2, 4, 1), ((2, 2), 2, 5, 2)]:
         shapes = [(*rows, d_out), (*rows, D), (D, H), (H,), (H, d_out), (d_out,)]
         while True:
-            dy, x, w1, b1, w2, b2 = case = [rng.normal(size=shape) for shape in shapes]
+            _, x, w1, b1, w2, b2 = case = [rng.normal(size=shape) for shape in shapes]
             hidden, y = x @ w1 + b1, _network(x, w1, b1, w2, b2)
             mixed = all(z.min() < -0.1 and z.max() > 0.1 for z in (x, hidden, y))
             if mixed and abs(hidden).min() > 1e-3:
