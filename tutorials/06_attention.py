@@ -1,224 +1,455 @@
 # %% [markdown]
-# # 6. Attention, forward and backward
+# # 6. Attention
 #
-# To translate "the" into German you need to know which noun it belongs to: *der* Hund, *die* Katze,
-# *das* Kind. So each position in a sentence must be able to fetch information from the others, and
-# decide for itself where to look. Attention does that with two matrix products and a softmax, all
-# of which you can already differentiate.
+# To translate "the" into German, you need to know which noun it belongs to: *der* Hund, *die*
+# Katze, *das* Kind. So each position in a sentence must be able to fetch information from the
+# others, and decide for itself where to look. **Attention** does that with two matrix products and
+# a softmax. You will be able to:
 #
-# ## A dictionary with soft edges
-#
-# A Python dictionary compares a **query** with its **keys**, and returns the **value** of the key
-# that matches. That has no useful slope: nudge the query, and the answer either stays or jumps.
-#
-# So let queries, keys and values be vectors. Score each key by its dot product with the query,
-# which is large when the two point the same way. Turn the scores into **weights** with softmax, and
-# return the weighted average of the values.
-#
-# **Predict:** the keys below have two entries, or **features**: "is an animal" and "is an action".
-# What will each query fetch?
+# - calculate attention by hand, from queries, keys and values;
+# - hide padding and future tokens with masks;
+# - derive all three of attention's gradients;
+# - train a model that learns where to look.
 
 # %%
 import numpy as np
-from course import check, heatmap, measured_gradient, show, subplots
+from course import begin, check, drawings, expect, finish, heatmap, show, subplots
+from course.slopes import measured_gradients
 
-import minitransformer as mt
-
+my = begin(6)
 rng = np.random.default_rng(0)
 np.set_printoptions(precision=2, suppress=True)
-
-
-def softmax(s):
-    e = np.exp(s - s.max(-1, keepdims=True))
-    return e / e.sum(-1, keepdims=True)
-
-
-keys = np.array([[0.0, 0.0], [2.0, 0.0], [0.0, 2.0]])  # the, dog, runs
-values = np.array([10.0, 20.0, 30.0])
-for name, query in {"an animal?": [3, 0], "an action?": [0, 3], "either?": [3, 3]}.items():
-    weights = softmax(keys @ query)
-    print(f"{name:11} weights {weights}  fetches {weights @ values:.1f}")
+show(drawings.architecture("attention"), "The model uses attention in three places.")
 
 # %% [markdown]
-# A key says "this is how to find me", and a value says "this is what I have to tell you". We chose
-# them by hand here. In chapter 7, linear layers will learn to make them.
+# ## Queries, keys and values
+#
+# A Python dictionary compares a **query** with its **keys**, and returns the **value** of the key
+# that matches. We cannot train that, because it has no useful slope: if the query changes a little,
+# the answer either stays the same or jumps.
+#
+# So attention makes queries, keys and values vectors, of d features each, and lets every key match
+# to some degree. It takes three steps.
+#
+# 1. **Score** each key by its dot product with the query, which is large when the two point the
+#    same way. Divide the scores by $\sqrt{d}$, for a reason that we will come to.
+# 2. Turn the scores into **attention weights** with softmax. (These are not parameters, like a
+#    layer's weights. They are calculated afresh for every input.)
+# 3. Multiply each value by its weight, and add them up. The result is a **weighted average**.
+
+# %%
+show(drawings.qkv(2, 3, 2), "Each of two queries scores three keys, and averages their values.")
+
+# %% [markdown]
+# Here is an example with d = 2. A key's two features mean "I am an animal" and "I am an action",
+# and the query (1, 0) asks for an animal. A key says how a word can be found, and its value is what
+# the word then hands over.
+#
+# | | the | dog | runs |
+# |---|---|---|---|
+# | Key | (0, 0) | (1, 0) | (0, 1) |
+# | Value | (0, 0) | (4, 0) | (0, 8) |
+# | Dot product of the key with (1, 0) | 0 | 1 | 0 |
+# | Score, after dividing by $\sqrt{2}$ | 0 | 0.71 | 0 |
+# | Its exponential | 1 | 2.03 | 1 |
+# | Weight, after dividing by 4.03 | 0.25 | 0.50 | 0.25 |
+# | Weight × value | (0, 0) | (2, 0) | (0, 2) |
+#
+# The last row adds up to the result, (2, 2).
+#
+# **Predict:** work out the weights and the result for the query (0, 1), which asks for an action.
+# What will a longer query, (10, 0), fetch?
+
+# %%
+k = np.array([[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]])
+v = np.array([[0.0, 0.0], [4.0, 0.0], [0.0, 8.0]])
+for query in [(1, 0), (0, 1), (10, 0)]:
+    weights = my.softmax(k @ query / np.sqrt(2))
+    print(f"query {query!s:8} weights {weights!s:17} result {(weights @ v).round(1)}")
+
+# %% [markdown]
+# A long query puts nearly all the weight on one key, and so it behaves like the dictionary.
 #
 # ## All the queries at once
 #
-# Stack T queries as the rows of $Q$ (T, $d_k$), S keys as the rows of $K$ (S, $d_k$), and their
-# values as the rows of $V$ (S, $d_v$). (In this chapter $V$ is not the size of the vocabulary.)
-# Then all the lookups together are the paper's equation 1:
+# Stack T queries as the rows of `q` (T, d), and S keys and their values as the rows of `k` and `v`
+# (S, d). We will count queries with $i$, keys with $j$, and features with $f$. The three steps are
 #
-# $$\text{Attention}(Q, K, V) = \text{softmax}\left(\frac{Q K^T}{\sqrt{d_k}}\right) V$$
+# $$s_{ij} = \frac{1}{\sqrt{d}} \sum_f q_{if} k_{jf} \qquad p_i = \text{softmax}(s_i) \qquad
+# y_{if} = \sum_j p_{ij} v_{jf}$$
 #
-# Only the square root is new.
-
-
-# %%
-def attention(q, k, v):
-    s = q @ k.T / np.sqrt(q.shape[-1])  # (T, S): a score for each query and key
-    p = softmax(s)  # (T, S): each row adds up to 1
-    return p @ v  # (T, d_v)
-
-
-# %% [markdown]
+# A matrix product pairs the rows of its first factor with the *columns* of its second. Our keys are
+# rows, so the first sum is the product of $q$ with the transpose $k^T$. The last sum is the product
+# of $p$ with $v$. Together they make the paper's equation 1, **scaled dot-product attention**:
+#
+# $$y = \text{softmax}\left(\frac{q k^T}{\sqrt{d}}\right) v$$
+#
+# The scores and the weights are (T, S), with a row for each query and a column for each key. The
+# result is (T, d), however many keys there are.
+#
 # ## Why divide by the square root?
 #
-# A dot product adds up $d_k$ terms. If the entries are random with a typical size of 1, the terms
-# partly cancel, like the steps of a random walk, and the sum has a typical size of $\sqrt{d_k}$.
-# (By typical size we mean the **standard deviation**: the square root of the **variance**, which is
-# the mean squared distance from the mean.)
+# A dot product adds up d terms. If the entries are independent, with mean 0 and variance 1, each
+# term has variance 1. The variances of independent terms add, as in chapter 4, so the sum has
+# variance d and standard deviation $\sqrt{d}$. For d = 1024, that is 32.
 #
-# **Predict:** what does softmax do with scores of about ±30? And what does that do to its slope,
-# $p (1 - p)$?
+# **Predict:** what does softmax do with scores of about ±32? And what does that do to the slope of
+# the top weight along its own score, which chapter 5 found to be $p (1 - p)$?
 
 # %%
-sizes = [4, 16, 64, 256, 1024]
-measures = {"unscaled": [], "scaled": []}
-for d_k in sizes:
-    q, k = rng.normal(size=(400, 1, d_k)), rng.normal(size=(400, d_k, 10))  # 400 separate trials
-    scores = (q @ k)[:, 0]  # (400, 10): @ does a product for each trial, of a query with ten keys
-    for name, s in {"unscaled": scores, "scaled": scores / np.sqrt(d_k)}.items():
-        top = softmax(s).max(-1)
+sizes, measures = [4, 16, 64, 256, 1024], {"unscaled": [], "scaled": []}
+for d in sizes:
+    dots = (rng.normal(size=(400, 10, d)) * rng.normal(size=(400, 1, d))).sum(-1)  # 10 keys a query
+    for name, s in {"unscaled": dots, "scaled": dots / np.sqrt(d)}.items():
+        top = my.softmax(s).max(-1)
         measures[name].append([s.std(), np.median(top), np.median(top * (1 - top))])
 
-figure, axes = subplots(3, width=10, height=3)
-labels = ["standard deviation of scores", "top weight (median)", "its slope (median)"]
-for i, label in enumerate(labels):
+figure, axes = subplots(3, width=10, height=2.9)
+for i, title in enumerate(["standard deviation of the scores", "top weight", "its slope"]):
     for name, rows in measures.items():
-        axes[i].plot(sizes, np.array(rows)[:, i], "o-", label=name)
-    axes[i].set(xscale="log", yscale="log" if i == 2 else "linear", xlabel="d_k", ylabel=label)
-    axes[i].set_xticks(sizes, sizes)
-    axes[i].minorticks_off()
+        axes[i].plot(list(map(str, sizes)), np.array(rows)[:, i], "o-", label=name)
+    axes[i].set(title=title, xlabel="d", yscale="log" if i == 2 else "linear")
 axes[0].legend()
-show(figure, "Unscaled scores saturate softmax and its slope vanishes")
-
-unscaled, scaled = np.array(measures["unscaled"]), np.array(measures["scaled"])
-print(f"slope at d_k = 1024: unscaled {unscaled[-1, 2]:.0e}, scaled {scaled[-1, 2]:.2f}")
-assert np.allclose(unscaled[:, 0], np.sqrt(sizes), rtol=0.1)
-assert unscaled[-1, 1] > 0.99 and unscaled[-1, 2] < 0.001 and scaled[:, 2].min() > 0.15
+show(figure, "For the median of 400 random queries, unscaled scores leave softmax almost no slope.")
+slopes = {name: rows[-1][2] for name, rows in measures.items()}
+expect(slopes["unscaled"] < 0.001 and slopes["scaled"] > 0.15, "scaling keeps the slope")
 
 # %% [markdown]
-# Without the division, long vectors put nearly all the weight on one key, chosen by accident before
-# any learning. We are back to the hard dictionary, with almost no slope by which to correct it.
-# With the division, $d_k$ hardly matters.
+# Without the division, wide vectors put nearly all the weight on one key, chosen by accident before
+# any learning. The softmax is then **saturated**: there is almost no slope by which to correct it.
+# With the division, the scores have a standard deviation of 1, whatever d is.
 #
 # ## Masks
 #
-# Some keys must not be seen.
+# Some keys must not be seen. A **mask** is an array that is True where a query may see a key, and
+# False where it may not. The model needs two.
 #
-# - **Padding** is not part of the sentence.
-# - **The future.** We will train the model to predict every next word of a sentence in one pass,
-#   and a position that could see the next word would simply copy it. The mask that hides later
-#   positions is called **causal**.
+# The **padding mask** hides the padding, which is no part of the sentence. Without it, a sentence's
+# translation would depend on the length of the other sentences in its batch.
 #
-# To hide a key, set its score to minus infinity before the softmax. Its weight is then exactly 0,
-# and the others still add up to 1.
+# The **causal mask** hides the future. Our translator is **autoregressive**: it writes one token at
+# a time, each from the tokens before it, as the bigram model did. To save time, we train it on all
+# the positions of a finished sentence at once. A position that could see the next token would
+# simply copy it. So query $i$ may see key $j$ only if $j \le i$.
 
 # %%
-words = ["the", "dog", "runs", "fast", "(pad)"]
-s = rng.normal(size=(5, 5))
+words, ids = ["the", "dog", "runs", "(pad)"], np.array([[5, 8, 6, my.PAD]])
 masks = {
-    "no mask": np.ones((5, 5), bool),
-    "padding mask": np.array([True, True, True, True, False]),  # broadcast over the queries
-    "causal mask": np.tri(5, dtype=bool),  # True on and below the diagonal
+    "no mask": np.ones((4, 4), bool),
+    "padding mask": np.broadcast_to(my.padding_mask(ids), (1, 1, 4, 4))[0, 0],
+    "causal mask": my.causal_mask(4),
 }
-figure, axes = subplots(3, width=10, height=3)
-for panel, (name, visible) in zip(axes, masks.items(), strict=True):
-    p = softmax(np.where(visible, s, -np.inf))
-    heatmap(panel, p, name, "query", "key", words, words, digits=2, top=1)
-    assert np.allclose(p.sum(-1), 1) and not (p * ~visible).any()
-show(figure, "Attention weights under each mask")
+figure, axes = subplots(3, width=10, height=2.9)
+for panel, (name, mask) in zip(axes, masks.items(), strict=True):
+    heatmap(panel, mask, name, "query i", "key j", words, words, digits=0, top=1.3)
+show(figure, "A mask holds True, shown as 1, where the row's query may see the column's key.")
 
 # %% [markdown]
-# ### Exercise: both masks, for a batch
+# ### Exercise: `padding_mask`
 #
-# Sentence `b` has `lengths[b]` real tokens, and is padded to T. Return a Boolean array (B, T, T)
-# that is True at `[b, i, j]` if query `i` may see key `j`: the key is real, and does not come after
-# the query. Indexing with `None` adds an axis of size 1, so `np.arange(T)[:, None]` is a column,
-# ready to broadcast.
+# In the model, the scores will have the shape (B, H, T, S): B sentences, each with H attentions
+# side by side, which chapter 7 explains. All H attentions and all T queries of a sentence hide the
+# same keys. So the mask has the shape (B, 1, 1, S), and broadcasting does the rest. For the ids
+# `[[5, 8, 0]]` it is `[[[[True, True, False]]]]`. Each `None` in an index adds an axis of size 1.
+
+# %%
+check("padding_mask")
+
+# %% [markdown]
+# ### Exercise: `causal_mask`
+#
+# Return the third picture, for any T. `np.arange(T)` is a row of positions, and indexing it with
+# `[:, None]` makes a column. Comparing a column with a row broadcasts both to (T, T).
+
+# %%
+check("causal_mask")
+
+# %% [markdown]
+# ### How to hide a key
+#
+# Let us hide "runs" from the query (1, 0), whose scores were (0, 0.71, 0). Of these three ways,
+# only the last is right.
+#
+# | Method | Exponentials | Weights | Verdict |
+# |---|---|---|---|
+# | Set its score to 0 | 1, 2.03, 1 | 0.25, 0.50, 0.25 | The key is still seen, since $e^0 = 1$. |
+# | Set its weight to 0 | 1, 2.03, 1 | 0.25, 0.50, 0 | The hidden key is still in the total. |
+# | Set its score to $-\infty$ | 1, 2.03, 0 | 0.33, 0.67, 0 | It is as if the key were not there. |
+#
+# ### Exercise: `attention_weights`
+#
+# Find the scaled scores, hide the masked ones, and call your `softmax`. Every query sees at least
+# one key. You need three pieces of NumPy:
+#
+# - `q` and `k` may have more axes in front. Then `@` multiplies each pair of matrices separately.
+# - `k.mT` swaps only the last two axes. (`k.T` would reverse them all.)
+# - `np.where(mask, a, b)` takes `a` where the mask is True, and `b` elsewhere. Infinity is
+#   `np.inf`.
+
+# %%
+check("attention_weights")
+
+# %% [markdown]
+# **Predict:** if all the queries are zero, all the scores are 0. What are the weights under each
+# mask?
+
+# %%
+figure, axes = subplots(3, width=10, height=2.9)
+for panel, (name, mask) in zip(axes, masks.items(), strict=True):
+    p = my.attention_weights(np.zeros((4, 2)), rng.normal(size=(4, 2)), mask)
+    heatmap(panel, p, name, "query i", "key j", words, words, digits=2, top=1)
+    expect(np.allclose(p, mask / mask.sum(-1, keepdims=True)), "the visible keys share the weight")
+show(figure, "Hidden keys get no weight, and each row still adds up to 1.")
+
+# %% [markdown]
+# ### Exercise: `attention`
+#
+# Get the weights from `attention_weights`, and take the third step.
+
+# %%
+check("attention")
+
+# %%
+q, everything = np.array([[1.0, 0.0], [0.0, 1.0]]), np.ones((2, 3), bool)
+y = my.attention(q, k, v, everything)
+print(y.round(1))
+expect(np.allclose(y, [[2, 2], [1, 4]], atol=0.05), "the results are those that we found by hand")
+
+# %% [markdown]
+# ## Attention, backwards
+#
+# We are given `dy`, and want `dq`, `dk` and `dv`. We go back through the three steps, the last one
+# first. Each time we ask the same question: where was this number used, and what was it multiplied
+# by there?
+
+# %%
+show(drawings.attention_gradients(), "The gradient flows back through each step of attention.")
+
+# %% [markdown]
+# We continue our example with both queries, (1, 0) and (0, 1), and choose a simple `dy`.
+#
+# | Query | Weights $p$ of the, dog, runs | $dy$ |
+# |---|---|---|
+# | 0, which is (1, 0) | 0.25, 0.50, 0.25 | (1, 0) |
+# | 1, which is (0, 1) | 0.25, 0.25, 0.50 | (1, 1) |
+#
+# **The values.** In $y_{if} = \sum_j p_{ij} v_{jf}$, the number $v_{jf}$ is used once by each query
+# $i$, where it is multiplied by $p_{ij}$. The gradients from those uses add up:
+#
+# $$dv_{jf} = \sum_i p_{ij} dy_{if} \qquad \text{so} \qquad dv = p^T dy$$
+#
+# The transpose is there because the sum runs down a column of $p$. The value of "dog" had the
+# weights 0.50 and 0.25, so its gradient is 0.50 × (1, 0) + 0.25 × (1, 1) = (0.75, 0.25).
+#
+# **The weights.** In the same sum, $p_{ij}$ is used once for each feature $f$, where it is
+# multiplied by $v_{jf}$:
+#
+# $$dp_{ij} = \sum_f dy_{if} v_{jf} \qquad \text{so} \qquad dp = dy \ v^T$$
+#
+# That is the dot product of a query's $dy$ with each of the values (0, 0), (4, 0) and (0, 8). Query
+# 0 gets (0, 4, 0), and query 1 gets (0, 4, 8). It says how much more of each value would raise the
+# loss.
+#
+# **The scores.** Each row of $p$ is a softmax, so this step is your `softmax_backward`:
+#
+# $$ds_{ij} = p_{ij} (dp_{ij} - a_i), \quad \text{where } a_i = \sum_j dp_{ij} p_{ij}$$
+#
+# | Query | $dp$ | $a$ | $dp - a$ | $ds$ |
+# |---|---|---|---|---|
+# | 0 | 0, 4, 0 | 2 | -2, 2, -2 | -0.5, 1, -0.5 |
+# | 1 | 0, 4, 8 | 5 | -5, -1, 3 | -1.25, -0.25, 1.5 |
+#
+# The mask needs no step of its own. A hidden key has $p = 0$, so its $ds$ is 0 too.
+#
+# **The queries.** In $s_{ij} = \sum_f q_{if} k_{jf} / \sqrt{d}$, the number $q_{if}$ is used once
+# for each key $j$, where it is multiplied by $k_{jf} / \sqrt{d}$:
+#
+# $$dq_{if} = \frac{1}{\sqrt{d}} \sum_j ds_{ij} k_{jf} \qquad \text{so} \qquad
+# dq = \frac{ds \ k}{\sqrt{d}}$$
+#
+# For query 0, the sum is -0.5 × (0, 0) + 1 × (1, 0) - 0.5 × (0, 1) = (1, -0.5), and dividing by
+# $\sqrt{2}$ gives (0.71, -0.35). Gradient descent subtracts this, and so it turns the query away
+# from "dog", whose value raised the loss.
+#
+# **The keys.** In the same sum, $k_{jf}$ is used once by each query $i$, where it is multiplied by
+# $q_{if} / \sqrt{d}$. This sum runs down a column of $ds$, so we need a transpose again:
+#
+# $$dk_{jf} = \frac{1}{\sqrt{d}} \sum_i ds_{ij} q_{if} \qquad \text{so} \qquad
+# dk = \frac{ds^T q}{\sqrt{d}}$$
+#
+# For "dog", the sum is 1 × (1, 0) - 0.25 × (0, 1), and dividing by $\sqrt{2}$ gives (0.71, -0.18).
+#
+# ### Exercise: `attention_backward`
+#
+# Return `dq`, `dk` and `dv`, in that order. You are not given `p`, so calculate it again first. The
+# arrays may have more axes in front, so transpose with `.mT`.
+
+# %%
+check("attention_backward")
+
+# %%
+dy = np.array([[1.0, 0.0], [1.0, 1.0]])
+dq, dk, dv = my.attention_backward(q, k, v, dy, everything)
+print("dv of dog:", dv[1], " dq of query 0:", dq[0], " dk of dog:", dk[1])
+measured = measured_gradients(lambda q, k, v: my.attention(q, k, v, everything), (q, k, v), dy)
+for gradient, slow in zip((dq, dk, dv), measured, strict=True):
+    expect(np.allclose(gradient, slow, atol=1e-6), "each gradient agrees with finite differences")
+
+# %% [markdown]
+# ## Learning where to look
+#
+# So far we have chosen the queries and keys by hand. Now gradient descent will choose them. Each
+# example is a short list of animals, each with a random digit, and a question in German. The label
+# is the digit of the animal that was asked for. The digits change from list to list, so the model
+# cannot memorise them. It has to look them up, and nobody tells it which German word means which
+# animal.
+
+# %%
+english = ["(pad)", "dog", "cat", "horse", "bird", "fish", "cow"]
+german = ["(pad)", "Hund", "Katze", "Pferd", "Vogel", "Fisch", "Kuh"]
+
+
+def lookups(B):
+    """The ids of the queries (B, 1), keys and values (B, 4), then the mask and the labels."""
+    animals = rng.permuted(np.tile(np.arange(1, 7), (B, 1)), axis=1)[:, :4]  # four different ones
+    digits = rng.integers(1, 10, (B, 4))  # 1 to 9, because 0 is PAD
+    animals[::2, 3] = digits[::2, 3] = my.PAD  # every other list has only three
+    asked = np.arange(B)[:, None], rng.integers(3, size=(B, 1))  # one place in each list
+    mask = my.padding_mask(animals)[:, 0]  # (B, 1, S), as we have no axis H yet
+    return animals[asked], animals, digits, mask, digits[asked]
+
+
+for question, animals, digits, _, label in zip(*lookups(2), strict=True):
+    pairs = ", ".join(f"{english[a]} {digit}" for a, digit in zip(animals, digits, strict=True))
+    print(f"{pairs:35} {german[question[0]]}? -> {label[0]}")
+
+# %% [markdown]
+# The model is three embedding tables, for the queries, keys and values, and one attention. With
+# d = 10, we can read its result as the logits of the ten digits. Its answer is the digit with the
+# highest logit, which `argmax` finds.
 
 
 # %%
-def visible_keys(lengths, T):
-    raise NotImplementedError
+def predict(tables, query_ids, key_ids, value_ids, mask):
+    q, k, v = (
+        my.apply(my.embedding, my.embedding_backward, table, ids=ids)
+        for table, ids in zip(tables, (query_ids, key_ids, value_ids), strict=True)
+    )
+    return my.apply(my.attention, my.attention_backward, q, k, v, mask=mask)
 
 
-check(visible_keys)
+def train(examples, steps=300):
+    """The trained tables. Every step has a fresh batch of 64 examples."""
+    tables = [my.Tensor(0.1 * rng.normal(size=(10, 10))) for _ in range(3)]
+    for _ in range(steps):
+        *inputs, labels = examples(64)
+        y = predict(tables, *inputs)
+        loss = my.apply(my.cross_entropy, my.cross_entropy_backward, y, labels=labels, smoothing=0)
+        my.backpropagate(loss)
+        for table in tables:
+            table.data = table.data - 1.0 * table.grad
+    return tables
+
+
+def accuracy(tables, examples):
+    *inputs, labels = examples(1000)
+    return np.mean((predict(tables, *inputs).data.argmax(-1) == labels)[labels != my.PAD])
+
+
+figure, axes = subplots(2, width=9, height=3.2)
+for panel, steps in zip(axes, (0, 300), strict=True):
+    tables = train(lookups, steps)
+    right = accuracy(tables, lookups)
+    print(f"After {steps} steps, {right:.0%} of the answers are right.")
+    queries, keys = (my.embedding(table.data, np.arange(1, 7)) for table in tables[:2])
+    p = my.attention_weights(queries, keys, np.ones((6, 6), bool))
+    heatmap(panel, p, f"after {steps} steps", "query", "key", german[1:], english[1:], 2, top=1)
+show(figure, "After training, each German query gives its weight to the key of its translation.")
+expect(right > 0.95 and p.diagonal().min() > 0.5, "attention learns the lookup")
 
 # %% [markdown]
-# ### Exercise: masked attention, for a batch
+# Your gradients have taught it a small dictionary. The translator will find the source word that it
+# needs in the same way.
 #
-# `q` is (B, T, d_k), `k` is (B, S, d_k), `v` is (B, S, d_v), and `visible` is (B, T, S). Every
-# query sees at least one key. Return the result, (B, T, d_v). On such arrays `@` multiplies each
-# sentence's matrices separately, and `k.swapaxes(1, 2)` transposes each of them.
+# ## What a leaking mask does
+#
+# We train the same model to predict the next digit in a row of *random* digits. This time the
+# queries and keys are looked up by position, 0 to 5, so the model can learn which position to look
+# at.
+#
+# **Predict:** an honest model can only guess, and is right one time in nine. How well does the
+# model do without the causal mask? And how well does that model do when the future is really
+# unknown?
 
 
 # %%
-def masked_attention(q, k, v, visible):
-    raise NotImplementedError
+def next_digits(mask):
+    def examples(B):
+        digits, positions = rng.integers(1, 10, (B, 6)), np.tile(np.arange(6), (B, 1))
+        labels = np.roll(digits, -1, axis=1)  # each label is the next digit,
+        labels[:, -1] = my.PAD  # and the last position has none
+        return positions, positions, digits, mask, labels
+
+    return examples
 
 
-check(masked_attention)
+honest, leaking = next_digits(my.causal_mask(6)), next_digits(np.ones((6, 6), bool))
+cheat = train(leaking)
+results = {
+    "trained and tested with the causal mask": accuracy(train(honest), honest),
+    "trained and tested without it": accuracy(cheat, leaking),
+    "trained without it, tested with it": accuracy(cheat, honest),
+}
+for name, right in results.items():
+    print(f"{name:40} {right:4.0%}")
+expect([right > 0.15 for right in results.values()] == [False, True, False], "only a leak helps")
 
 # %% [markdown]
-# ## Backwards
+# Without the mask, each position learns to look one step ahead and copy. Training looks perfect,
+# and the model is useless. If a language model's loss ever seems too good to be true, check its
+# mask.
 #
-# Forward took three steps. Backward undoes them, last first, and you know the rule for each.
+# ## Recap
 #
-# | Forward | Its backward comes from |
-# |---|---|
-# | `y = p @ v` | the matrix product of chapter 2, which gives `dp` and `dv` |
-# | `p = softmax(s)` | chapter 5: `ds = p * (dp - sum(dp * p))`, with the sum along each row |
-# | `s = q @ k.T / sqrt(d_k)` | the matrix product again, and a constant factor |
+# - Attention scores each key against a query, and returns the values' average, weighted by the
+#   softmax of the scores.
+# - Dividing the scores by $\sqrt{d}$ keeps the softmax from saturating.
+# - A mask sets scores to $-\infty$ before the softmax. One hides padding, and one hides the future.
+# - The backward pass goes from `dy` to `dv` and `dp`, from `dp` to `ds`, and from `ds` to `dq` and
+#   `dk`.
 #
-# A mask needs no step of its own: a hidden key has `p = 0`, so its `ds` is 0 too. Here is the way
-# back to the queries.
+# ## In PyTorch
+#
+# In this function, as in ours, True marks a key that may be seen.
+#
+# ```python
+# import torch
+# import torch.nn.functional as F
+#
+# q, k, v = (torch.randn(2, 3, 5, 4, dtype=torch.float64, requires_grad=True) for _ in range(3))
+# mask = my.causal_mask(5)
+# y = F.scaled_dot_product_attention(q, k, v, attn_mask=torch.tensor(mask))
+# dy = torch.randn_like(y)
+# y.backward(dy)
+#
+# arrays = [x.detach().numpy() for x in (q, k, v)]
+# assert torch.allclose(y, torch.tensor(my.attention(*arrays, mask)))
+# for x, dx in zip((q, k, v), my.attention_backward(*arrays, dy.numpy(), mask)):
+#     assert torch.allclose(x.grad, torch.tensor(dx))
+# ```
+#
+# ## Questions
+#
+# 1. In the worked example, what are the weights and the result for the query (1, 1)?
+# 2. Under the causal mask, what is the result at position 0, and what is that position's `dq`?
+# 3. What would happen to a query whose keys were all hidden? Why does neither of our masks cause
+#    that?
+# 4. A sentence of 1,000 tokens attends to itself. How many scores are there, and how many for
+#    2,000?
+#
+# **Read next:** the library's [`ops/attention.py`](../minitransformer/ops/attention.py). Its `Mask`
+# usually holds only the sentences' lengths and a causal flag, from which `visible_keys` builds the
+# array of True and False.
 
 # %%
-q, k, v = rng.normal(size=(3, 4)), rng.normal(size=(5, 4)), rng.normal(size=(5, 2))
-dy = rng.normal(size=(3, 2))
-d_k = q.shape[-1]
-p = softmax(q @ k.T / np.sqrt(d_k))
-
-dp = dy @ v.T  # (T, S): would more of this value have raised the loss?
-ds = p * (dp - (dp * p).sum(-1, keepdims=True))  # (T, S): more so than the average value?
-dq = ds @ k / np.sqrt(d_k)  # (T, d_k): descent turns the query away from such keys
-
-assert np.allclose(dq, measured_gradient(lambda q: attention(q, k, v), q, dy))
-print("dq agrees with nudging")
-
-# %% [markdown]
-# ### Exercise: the way back to the keys and values
-#
-# Return `dk` (S, d_k) and `dv` (S, d_v), for one sentence. `p` (T, S) holds the weights from
-# forward.
-
-
-# %%
-def attention_backward(q, k, v, p, dy):
-    raise NotImplementedError
-
-
-check(attention_backward)
-
-# %% [markdown]
-# ## The library does the same
-#
-# The library's op takes (B, T, H, d): a batch of B sentences, each with H attentions side by side.
-# We have one of each, so we add two axes of size 1. `gradcheck` then tries all three gradients,
-# under a causal mask.
-
-# %%
-tensors = [mt.Tensor(x[None, :, None], requires_grad=True) for x in (q, k, v)]
-y = mt.ops.attention(*tensors)
-y.backward(dy[None, :, None])
-assert np.allclose(y.data[0, :, 0], attention(q, k, v))
-assert np.allclose(tensors[0].grad[0, :, 0], dq)
-
-print(mt.gradcheck(mt.ops.attention, *tensors, mask=mt.ops.Mask(causal=True)))
-
-# %% [markdown]
-# **Read next:** [`ops/attention.py`](../minitransformer/ops/attention.py). Its `Mask` usually holds
-# only the lengths and a causal flag, and `visible_keys` builds the Boolean array from them as you
-# did.
+finish()

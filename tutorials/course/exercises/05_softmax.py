@@ -58,7 +58,7 @@ def _scores(rng, hidden=False):
     for shape in SHAPES:
         yield (rng.normal(size=shape),)
     yield (rng.normal(size=(3, 4)) + np.array([[1000], [0], [-1000]]),)
-    yield (rng.normal(size=(2, 3)) + np.array([2000, 0, -2000]),)
+    yield (rng.normal(size=(2, 3)) + np.array([5000, 2000, 1000]),)
     if hidden:
         yield (np.where(np.tri(3, 4, dtype=bool), rng.normal(size=(3, 4)), -np.inf),)
 

@@ -31,7 +31,7 @@ def _ids(rng):
         ids[0, 0], ids[0, -1] = 1, 0
         ids[1::2, -2:] = 0
         yield (ids,)
-    yield (rng.integers(1, 9, size=(3, 2)),)
+    yield (rng.integers(1, 9, size=(3, 4)),)
 
 
 def _real(ids):
@@ -66,26 +66,26 @@ def _filled(q, k, mask, score=-np.inf, axis=-1):
 def _inputs(rng):
     """q, k, v and a mask, under which every query sees a key."""
     padding = np.arange(5) < np.array([5, 3])[:, None, None, None]
-    for batch, T, S, d, d_v, mask in [
-        ((), 2, 3, 2, 1, np.tri(2, 3, 1, bool)),
-        ((), 3, 3, 3, 3, np.tri(3, dtype=bool)),
-        ((2, 3), 4, 5, 6, 2, padding),
-        ((2, 2), 2, 2, 2, 2, np.tri(2, dtype=bool)),
+    for batch, T, S, d, mask in [
+        ((), 2, 3, 2, np.tri(2, 3, 1, bool)),
+        ((), 3, 3, 3, np.tri(3, dtype=bool)),
+        ((2, 3), 4, 5, 6, padding),
+        ((2, 2), 2, 2, 2, np.tri(2, dtype=bool)),
     ]:
-        yield *(rng.normal(size=(*batch, *shape)) for shape in [(T, d), (S, d), (S, d_v)]), mask
+        yield *(rng.normal(size=(*batch, *shape)) for shape in [(T, d), (S, d), (S, d)]), mask
 
 
 def _extreme_inputs(rng):
     """Also scores near 2,000 for one query, and near -2,000 for the other."""
     yield from _inputs(rng)
-    q, k, v = rng.normal(size=(2, 4)), rng.normal(size=(3, 4)), rng.normal(size=(3, 2))
+    q, k, v = rng.normal(size=(2, 4)), rng.normal(size=(3, 4)), rng.normal(size=(3, 4))
     q[:, 0], k[:, 0] = [80, -80], 50
     yield q, k, v, np.array([True, True, False])
 
 
 def _backward_inputs(rng):
     for q, k, v, mask in _inputs(rng):
-        yield q, k, v, rng.normal(size=(*q.shape[:-1], v.shape[-1])), mask
+        yield q, k, v, rng.normal(size=q.shape), mask
 
 
 def _gradients(q, k, v, dy, mask):
@@ -156,6 +156,8 @@ EXERCISES = {
                 lambda q, k, mask: _weights(q, k, True)
             ),
             TOO_LATE: lambda q, k, mask: _weights(q, k, True) * mask,
+            "A visible score can be lower than the one that you give to hidden keys. "
+            "Give them -np.inf.": lambda q, k, mask: _filled(q, k, mask, -1000),
             "A hidden key with a score of 0 still gets weight, since exp(0) is 1. Use -np.inf.": (
                 lambda q, k, mask: _filled(q, k, mask, 0)
             ),
@@ -170,8 +172,6 @@ EXERCISES = {
             "axis, so that each query's weights add up to 1 over the keys.": (
                 lambda q, k, mask: _filled(q, k, mask, axis=-2)
             ),
-            "A visible score can be lower than the one that you give to hidden keys. "
-            "Give them -np.inf.": lambda q, k, mask: _filled(q, k, mask, -1000),
         },
         errors=TRANSPOSE,
         otherwise="Find the scores, scale them, hide keys with -np.inf, and then call softmax.",
@@ -193,7 +193,7 @@ EXERCISES = {
             ),
         },
         errors=TRANSPOSE,
-        otherwise="The weights are (..., T, S), the values (..., S, d_v), the result (..., T, d_v).",
+        otherwise="Multiply the weights (..., T, S) by the values (..., S, d) with @.",
     ),
     "attention_backward": Exercise(
         cases=_backward_inputs,
