@@ -134,10 +134,10 @@ show(figure, "Raising a score raises its own probability, and lowers the others.
 # In the first sum, every term is 0 except the one with $i = j$. In the second, $p_j$ is the same in
 # every term, so it moves in front:
 #
-# $$ds_j = dp_j p_j - p_j \sum_i dp_i p_i = p_j (dp_j - a), \quad \text{where } a = \sum_i dp_i p_i$$
+# $$ds_j = dp_j p_j - p_j \sum_i dp_i p_i = p_j (dp_j - a)$$
 #
-# The number $a$ is the average of $dp$, weighted by $p$, and it is the same for every $j$. With
-# $dp = (3, 1, 0)$ it is 3 × 0.665 + 1 × 0.245 + 0 × 0.090 = 2.240.
+# Here $a$ stands for $\sum_i dp_i p_i$. It is the average of $dp$, weighted by $p$, and it is the
+# same for every $j$. With $dp = (3, 1, 0)$ it is 3 × 0.665 + 1 × 0.245 + 0 × 0.090 = 2.240.
 #
 # | | dog | cat | ball |
 # |---|---|---|---|

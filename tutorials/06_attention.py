@@ -247,8 +247,8 @@ show(drawings.attention_gradients(), "The gradient flows back through each step 
 # $$dp_{ij} = \sum_f dy_{if} v_{jf} \qquad \text{so} \qquad dp = dy \ v^T$$
 #
 # That is the dot product of a query's $dy$ with each of the values (0, 0), (4, 0) and (0, 8). Query
-# 0 gets (0, 4, 0), and query 1 gets (0, 4, 8). It says how much more of each value would raise the
-# loss.
+# 0 gets (0, 4, 0), and query 1 gets (0, 4, 8). A large $dp$ means that giving that value more
+# weight would raise the loss quickly.
 #
 # **The scores.** Each row of $p$ is a softmax, so this step is your `softmax_backward`:
 #
@@ -319,7 +319,7 @@ def lookups(B):
     return animals[asked], animals, digits, mask, digits[asked]
 
 
-for question, animals, digits, _, label in zip(*lookups(2), strict=True):
+for question, animals, digits, _, label in zip(*lookups(4), strict=True):
     pairs = ", ".join(f"{english[a]} {digit}" for a, digit in zip(animals, digits, strict=True))
     print(f"{pairs:35} {german[question[0]]}? -> {label[0]}")
 
