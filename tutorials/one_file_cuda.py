@@ -63,7 +63,7 @@ def layer_norm_by_thread(x, gain, bias, eps, y):
 def block_sum(value, scratch):
     """Each of a block's THREADS threads brings a value, and gets back the sum of them all.
 
-    `scratch` is a shared array of THREADS entries. The caller may use it again straight away.
+    `scratch` is a shared array of THREADS entries. The next call may use it straight away.
     """
     me, half = cuda.threadIdx.x, THREADS // 2
     scratch[me] = value
@@ -106,7 +106,7 @@ def layer_norm_by_block(x, gain, bias, eps, y):
 
 @cuda.jit
 def attention_by_thread(q, k, v, visible, y):
-    """Attention by the online softmax: a thread reads each key that it sees once.
+    """Attention by the online softmax. A thread reads its query, and each key and value, once.
 
     A thread has query cuda.grid(1), which may be T or more, of head cuda.blockIdx.y.
     d is at most MAX_HEAD.
