@@ -1,82 +1,132 @@
 # %% [markdown]
 # # 12. First CUDA kernels
 #
-# The model is complete. The rest of the course is about speed.
+# Your model is complete, and it runs on the CPU. This chapter and the next two show how a GPU
+# (graphics processing unit) runs it faster. By the end of this one, you will be able to:
 #
-# A GPU can do arithmetic far faster than it can fetch numbers from its main memory, called **global
-# memory**. Now look at softmax as we wrote it: a max, a subtraction, an exp, a sum and a division,
-# each of which fetches a whole array and stores its result. The GPU would spend its time waiting.
-# The cure is to **fuse** the steps into one program, which fetches each number once. Such a program
-# is called a **kernel**, and CUDA is NVIDIA's system for running them.
+# - write a function for a GPU, and share its work among threads and blocks;
+# - count its memory accesses, and reduce them by fusion and with shared memory;
+# - make threads work together without a race;
+# - translate a sentence with your own GPU code for ReLU and layer norm inside your model.
 #
-# You need no GPU. We write kernels in Python, as for the Numba compiler, and run them on the
-# library's **emulator**. It is slow and says nothing about time, but it counts every read and write
-# of global memory, and it catches mistakes that a real card would answer with wrong numbers. If you
-# do have a GPU and the [CUDA extra](../docs/gpu.md), `launch` runs each kernel there too, and
-# compares.
+# You need no GPU. We write in Python, as for the Numba compiler, and run the code on the library's
+# **emulator**, a program that imitates a GPU. It is slow and says nothing about time, but it counts
+# every memory access, and it reports mistakes that a real GPU would answer with wrong numbers. If
+# you have a GPU and the [CUDA extra](../docs/gpu.md), the chapter uses the GPU too.
 #
-# ## Threads and blocks
+# The exercises of this chapter and the next are in a second file of your own. Make it with:
 #
-# A kernel is the body of a loop, without the loop. The GPU starts many **threads**, which all run
-# that same function, and each asks which one it is. Threads come in **blocks** of equal size:
-# `blockIdx.x` is the number of a thread's block, `blockDim.x` that size, and `threadIdx.x` its own
-# number within the block. A kernel returns nothing: it writes into an array that you give it.
-#
-# **Predict:** we start 3 blocks of 4 threads for 10 numbers. What is the `if` for?
+# ```sh
+# python tutorials/start.py --cuda my_kernels.py
+# ```
 
 # %%
 import math
 
 import numpy as np
-from course import check, heatmap, show, subplots
-from course.gpu import has_gpu, launch
+from course import begin, begin_cuda, check, drawings, expect, finish, gpu, show, subplots
+from course.accesses import draw_readers
+from course.toy import train_translator
 from minitransformer_kernels import emulator
-from minitransformer_kernels.cuda import TWINS
-from minitransformer_kernels.emulator import cuda  # on a GPU alone: from numba import cuda
+from minitransformer_kernels.emulator import cuda  # without the course: from numba import cuda
 from numpy import float32
 
-import minitransformer as mt
-
+my, kernels = begin(12), begin_cuda(12)
 rng = np.random.default_rng(0)
-print("Running on the emulator and your GPU." if has_gpu() else "No GPU: emulator only.")
-
-
-@cuda.jit
-def relu(x, y):
-    i = cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x  # for short: cuda.grid(1)
-    if i < x.size:
-        y[i] = max(x[i], 0)
-
-
-x = np.arange(-4, 6, dtype=float32)
-y = np.zeros_like(x)
-traffic = launch(relu, 3, 4, x, y)  # this does relu[3, 4](x, y): 3 blocks of 4 threads
-print(y, traffic, sep="\n")
 
 # %% [markdown]
-# There are 12 threads, and the last two have no number. Without the `if`, they would write over
-# whatever lies next in memory.
+# ## Kernels, threads and blocks
 #
-# ### Exercise: your first fused kernel
+# A CPU has a few fast cores. A GPU has thousands of slower ones, so it is quick only when a job is
+# split into thousands of parts. A **thread** is one run of a function, with its own variables. A
+# **kernel** is a function that many GPU threads run at once, and to **launch** it is to start those
+# threads. **CUDA** is NVIDIA's system for writing and launching kernels.
 #
-# Compute `y = max(x + bias, 0)`, for three arrays of one axis and the same size, with a thread for
-# each entry. As two ops this takes two writes for each entry. You may use one.
+# Threads come in **blocks** of equal size, and they have three kinds of memory.
+
+# %%
+show(
+    drawings.threads_and_memory(3, 4),
+    "A launch of 3 blocks of 4 threads, in which each thread takes one entry of an array.",
+)
+
+# %% [markdown]
+# A thread's own variables live in **registers**, which cost almost nothing to use. The kernel's
+# arrays live in **global memory**, which every thread can reach, but slowly. Between the two is
+# **shared memory**, a small, fast store that belongs to one block.
+#
+# Every thread gets the same arguments, so it has to ask which part of the work is its own.
+# `blockIdx.x` is the number of its block, `blockDim.x` is the size of a block, and `threadIdx.x` is
+# its number within the block. Thread 1 of block 2 above takes entry $2 \times 4 + 1 = 9$.
+#
+# A kernel is therefore like the body of a loop, without the loop. It uses arrays one entry at a
+# time. It returns nothing, and writes its result into an array that you give it.
+#
+# **Predict:** we start 3 blocks of 4 threads to add 10 pairs of numbers. What is the `if` for?
 
 
 # %%
 @cuda.jit
-def add_relu(x, bias, y):
-    raise NotImplementedError
+def add(a, b, y):
+    i = cuda.blockIdx.x * cuda.blockDim.x + cuda.threadIdx.x  # for short: cuda.grid(1)
+    if i < y.size:
+        y[i] = a[i] + b[i]
 
 
-check(add_relu)
+a, b, y = np.arange(10, dtype=float32), np.full(10, -4, float32), np.zeros(10, float32)
+traffic = gpu.launch(add, 3, 4, a, b, y)  # add[3, 4](a, b, y), repeated on a GPU if you have one
+print(y, traffic, sep="\n")
 
 # %% [markdown]
-# ## Softmax, with a thread for each row
+# There are 12 threads, and the last two have no entry. Without the `if`, which is called a **bounds
+# guard**, they would write over whatever lies next in memory.
 #
-# Softmax needs the max and the sum of a whole row. The simplest plan gives each row to one thread.
-# A thread's own variables live in **registers**, which cost nothing to read. (We write `float32(0)`
-# since Numba takes a bare `0.0` for a float64, which is slow on most cards.)
+# ### Exercise: ReLU, with a thread for each entry
+#
+# Write `relu_by_thread` in your file of kernels. Python's `max(a, b)` works in a kernel, but
+# NumPy's functions on whole arrays do not.
+
+# %%
+check("relu_by_thread")
+
+# %% [markdown]
+# ## Fusion
+#
+# A GPU can do arithmetic far faster than it can fetch numbers from global memory. A simple kernel
+# spends most of its time waiting, so we judge it by its **memory traffic**: the number of reads and
+# writes of global memory.
+#
+# The feed-forward layer adds a bias and then applies ReLU. As two kernels, the first writes every
+# sum to global memory, only for the second to read it back. One kernel that does both steps can
+# keep the sum in a register. Joining steps in this way is called **fusion**, and the result is a
+# **fused kernel**.
+#
+# ### Exercise: a fused kernel
+#
+# Write `add_relu`. Here `x` is a matrix, so a thread has to turn its number `i` into a row and a
+# column. Count along the rows: with 4 columns, entry 9 comes after 2 whole rows with 1 left over,
+# so it is `x[2, 1]`. Python's `//` and `%` give those two numbers.
+
+# %%
+check("add_relu")
+
+# %%
+x, bias = rng.normal(size=(6, 20)).astype(float32), rng.normal(size=20).astype(float32)
+sums, in_two, in_one = np.zeros(x.size, float32), np.zeros(x.size, float32), np.zeros_like(x)
+with emulator.counting() as separate:
+    gpu.launch(add, 4, 32, x.ravel(), np.tile(bias, 6), sums)
+    gpu.launch(kernels.relu_by_thread, 4, 32, sums, in_two)
+fused = gpu.launch(kernels.add_relu, 4, 32, x, bias, in_one)
+print(f"two kernels: {separate}\none kernel:  {fused}")
+expect(np.allclose(in_one.ravel(), in_two), "fusion does not change the result")
+expect(separate.writes == 2 * fused.writes, "fusion halves the writes")
+
+# %% [markdown]
+# ## A thread for each row
+#
+# Softmax needs the largest score of a whole row, and then a sum over that row. The simplest plan
+# gives each row to one thread, which loops along it. (We write `float32(0)` because Numba takes a
+# bare `0.0` for a float64, which is slow on most GPUs.)
 #
 # **Predict:** how many times is each score read?
 
@@ -96,53 +146,40 @@ def softmax_by_thread(s, p):
             p[row, j] = math.exp(s[row, j] - top) / total
 
 
-s = rng.normal(size=(6, 100)).astype(float32)
-p, expected = np.zeros_like(s), mt.ops.softmax(mt.Tensor(s)).data
-by_thread = launch(softmax_by_thread, 1, 32, s, p)
-print(f"{s.size} scores: {by_thread}")
-assert np.allclose(p, expected, atol=1e-6) and by_thread.reads == 3 * s.size
+p = np.zeros_like(x)
+print(f"{x.size} scores: {gpu.launch(softmax_by_thread, 1, 32, x, p)}")
+expect(np.allclose(p, my.softmax(x), atol=1e-6), "the kernel agrees with your softmax")
 
 # %% [markdown]
 # ### Exercise: layer norm, with a thread for each row
 #
-# `x` and `y` are (N, D), and `gain` and `bias` are (D,). Use `1e-5` for $\epsilon$, and
-# `math.sqrt`. Arrays in a kernel are used one entry at a time.
-
+# Write `layer_norm_by_thread`. As in chapter 8, for a row $x$ of $D$ entries:
+#
+# $$\text{mean} = \frac{1}{D} \sum_j x_j \qquad
+# \text{variance} = \frac{1}{D} \sum_j (x_j - \text{mean})^2 \qquad
+# y_j = \text{gain}_j \frac{x_j - \text{mean}}{\sqrt{\text{variance} + \epsilon}} + \text{bias}_j$$
+#
+# Each of the three formulas is one loop. Use `math.sqrt`, and the argument `eps` for $\epsilon$.
 
 # %%
-@cuda.jit
-def layer_norm_by_thread(x, gain, bias, y):
-    raise NotImplementedError
-
-
-check(layer_norm_by_thread)
+check("layer_norm_by_thread")
 
 # %% [markdown]
-# This plan is correct, but it has three faults. It reads everything three times. It keeps only as
+# This plan is correct, but it has three faults. It reads each row three times. It keeps only as
 # many threads busy as there are rows, and a GPU has room for tens of thousands.
 #
-# The third is less obvious. Threads run in groups of 32, called **warps**, and memory is delivered
-# in runs of neighbouring addresses. If a warp's threads read neighbouring entries, a few deliveries
-# serve them all. Ours are a whole row apart. It is better to give each row a block, whose threads
-# take the entries in turn.
-
-# %%
-rows, columns = np.indices((4, 12))
-figure, axes = subplots(2, width=10, height=2.6)
-plans = {"a thread for each row": columns, "a block of 4 threads for each row": columns // 4}
-for panel, (title, turn) in zip(axes, plans.items(), strict=True):
-    heatmap(panel, turn + 1, title, "row", "column", digits=0, top=12)
-show(figure, "The turn on which each entry is read under the two plans")
-
-# %% [markdown]
-# Each cell shows the turn on which it is read. On the left, the entries of one turn lie in
-# different rows, far apart in memory. On the right, a block reads a run of neighbours, and is done
-# in 3 turns.
+# The third fault is less obvious. Threads run in groups of 32, called **warps**, and global memory
+# is delivered in runs of neighbouring entries. If a warp's threads read neighbouring entries at the
+# same moment, a few deliveries serve them all. Such reads are called **coalesced**. Our threads
+# read entries that are a whole row apart, so each needs a delivery of its own.
+#
+# The cure for all three is to give each row a whole block.
 #
 # ## Threads that work together
 #
-# Now a row's sum is spread over many threads, and they have to talk. A block has a small, fast
-# **shared memory**, which all its threads can see. But threads run in no fixed order.
+# A row's sum is then spread over many threads, which have to exchange numbers. That is what shared
+# memory is for: `cuda.shared.array(size, float32)` gives all the threads of a block the same array.
+# But threads run in no fixed order.
 #
 # **Predict:** each thread leaves a number in shared memory, and takes its neighbour's. What could
 # go wrong?
@@ -150,134 +187,234 @@ show(figure, "The turn on which each entry is read under the two plans")
 
 # %%
 @cuda.jit
-def pass_along(x):
+def pass_along(x, wait):
     shared = cuda.shared.array(4, float32)
     me = cuda.threadIdx.x
     shared[me] = x[me]
+    if wait:
+        cuda.syncthreads()
     x[me] = shared[(me + 1) % 4]
 
 
 try:
-    pass_along[1, 4](np.arange(4, dtype=float32))
+    pass_along[1, 4](np.arange(4, dtype=float32), False)
 except emulator.KernelError as error:
     print(str(error).replace(". ", ".\n"))
 else:
     raise AssertionError("the emulator should have objected")
 
 # %% [markdown]
-# The neighbour may not have written yet. This is a **race**, and on a real card it can give the
-# right answer a thousand times before it gives a wrong one. The cure is a **barrier**,
-# `cuda.syncthreads()`: no thread passes it until every thread of the block has arrived. So never
-# put one where only some of the threads will come.
+# The neighbour may not have written yet. A result that depends on the threads' order is a **race
+# condition**, or a race. On a real GPU it can give the right answer a thousand times before it
+# gives a wrong one.
 #
-# With barriers, a block can add up its threads' numbers like a knockout tournament. Half of the
-# threads each add in a partner's number, then half of those do, and so on: 32 numbers take 5
-# rounds. This is a **reduction**. (`device=True` marks a function that kernels can call.)
+# The cure is a **barrier**, `cuda.syncthreads()`: no thread passes it until every thread of the
+# block has arrived. So never put one where only some of the threads will come. The `if wait` is
+# safe, because `wait` is the same for them all.
 
 # %%
-THREADS = 32
-
-
-@cuda.jit(device=True)
-def block_reduce(value, scratch, take_max):
-    """Every thread brings a value, and gets back the sum of them all, or the max."""
-    me, half = cuda.threadIdx.x, THREADS // 2
-    scratch[me] = value
-    cuda.syncthreads()
-    while half > 0:
-        if me < half:
-            mine, partner = scratch[me], scratch[me + half]
-            scratch[me] = max(mine, partner) if take_max else mine + partner
-        cuda.syncthreads()  # outside the `if`, so that every thread comes to it
-        half //= 2
-    result = scratch[0]
-    cuda.syncthreads()  # all must have read it before the next call writes over it
-    return result
-
+numbers = np.arange(4, dtype=float32)
+gpu.launch(pass_along, 1, 4, numbers, True)
+print(numbers)
 
 # %% [markdown]
-# ## Softmax, with a block for each row
+# ## Adding up a block's numbers
 #
-# Thread `me` takes entries `me`, `me + 32`, and so on. It keeps them in shared memory, so that
-# global memory is read only once. The size of a shared array is fixed when the kernel is compiled,
-# which limits the length of a row.
+# To combine many numbers into one is called a **reduction**. One thread could add up all 32, but
+# the other 31 would stand idle. A **tree reduction** works in rounds instead. In each round, every
+# thread in the first half adds in the number of its partner in the second half. Here it is in
+# NumPy, for 8 threads.
 
 # %%
-LONGEST = 256
+scratch = np.array([3.0, 1, 4, 1, 5, 9, 2, 6])
+rounds = {"at the start": scratch.copy()}
+for half in (4, 2, 1):
+    scratch[:half] += scratch[half : 2 * half]
+    rounds[f"after half = {half}"] = np.where(np.arange(8) < half, scratch, np.nan)
+
+figure, axes = subplots(width=6.5, height=2.8)
+for row, (entries, half) in enumerate(zip(rounds.values(), (4, 2, 1, 0), strict=True)):
+    box = {"boxstyle": "round", "facecolor": "white", "edgecolor": drawings.COLOURS["attention"]}
+    for me in np.flatnonzero(~np.isnan(entries)):
+        axes.text(me, row, f"{entries[me]:.0f}", ha="center", va="center", bbox=box)
+        if half:
+            axes.plot([me, me % half], [row, row + 1], color=drawings.COLOURS["hidden"])
+axes.set_yticks(range(4), rounds)
+axes.set(
+    xlabel="entry of scratch, and the thread that writes it", xlim=(-0.5, 7.5), ylim=(3.4, -0.4)
+)
+show(figure, "In each round of a tree reduction, thread me adds entry me + half to entry me.")
+
+# %% [markdown]
+# In the first round, thread 0 makes $3 + 5 = 8$ while thread 1 makes $1 + 9 = 10$. After three
+# rounds the sum, 31, is in entry 0. For 32 threads it takes five rounds.
+#
+# ### Exercise: the sum over a block
+#
+# Write `block_sum`. It is a **device function**, marked `device=True`: kernels can call it, and it
+# can return a value. Every thread of the block runs it.
+#
+# 1. Each thread puts its `value` into its own entry of `scratch`.
+# 2. The rounds follow, with `half` = 16, 8, 4, 2 and 1. Only the threads below `half` add.
+# 3. Every thread reads the sum from entry 0, and returns it.
+#
+# Where do the barriers go? One is needed wherever a thread reads what another has written. One is
+# also needed before a thread writes over what another may still have to read, and layer norm will
+# call this function twice in a row.
+
+# %%
+check("block_sum")
+
+# %% [markdown]
+# ## A block for each row
+#
+# This kernel uses your reduction to find each row's mean. The block's number is the row. Thread
+# `me` takes entries `me`, `me + 32`, and so on, so that neighbouring threads read neighbouring
+# entries. The `range` is also the bounds guard: a thread with no entries loops zero times, and
+# brings a sum of 0.
+
+# %%
+THREADS, block_sum = kernels.THREADS, kernels.block_sum
 
 
 @cuda.jit
-def softmax_by_block(s, p):
-    kept = cuda.shared.array(LONGEST, float32)
+def mean_by_block(x, means):
     scratch = cuda.shared.array(THREADS, float32)
-    row, me, V = cuda.blockIdx.x, cuda.threadIdx.x, s.shape[1]
-
-    top = float32(-math.inf)
-    for j in range(me, V, THREADS):
-        kept[j] = s[row, j]  # only this thread will use kept[j], so it needs no barrier
-        top = max(top, kept[j])
-    top = block_reduce(top, scratch, True)
-
-    total = float32(0)
-    for j in range(me, V, THREADS):
-        kept[j] = math.exp(kept[j] - top)
-        total += kept[j]
-    total = block_reduce(total, scratch, False)
-
-    for j in range(me, V, THREADS):
-        p[row, j] = kept[j] / total
+    row, me, D = cuda.blockIdx.x, cuda.threadIdx.x, x.shape[1]
+    part = float32(0)
+    for j in range(me, D, THREADS):
+        part += x[row, j]
+    total = block_sum(part, scratch)  # it has barriers, so every thread must call it
+    if me == 0:
+        means[row] = total / float32(D)
 
 
-p = np.zeros_like(s)
-by_block = launch(softmax_by_block, len(s), THREADS, s, p)
-print(f"a thread for each row: {by_thread}\na block for each row:  {by_block}")
-assert np.allclose(p, expected, atol=1e-6) and by_block.reads == by_block.writes == s.size
+x, means = rng.normal(size=(4, 64)).astype(float32), np.zeros(4, float32)
+print(gpu.launch(mean_by_block, len(x), THREADS, x, means))
+expect(np.allclose(means, x.mean(-1), atol=1e-6), "the block finds each row's mean")
 
 # %% [markdown]
-# One read and one write for each score. No softmax can do with less.
-#
 # ### Exercise: layer norm, with a block for each row
 #
-# The kernel is started with a block of `THREADS` threads for each row, and D is at most `LONGEST`.
-# Use `block_reduce`, and read each entry of `x` only once.
-
+# Write `layer_norm_by_block`. It has the same three loops as before, but each thread covers only
+# its own entries, and both sums go through `block_sum`.
+#
+# Read each entry of `x` from global memory only once. In the first loop, copy it into a second
+# shared array, and use that copy in the other two. A shared array's size must be a constant, so
+# give this one `MAX_WIDTH` entries.
 
 # %%
-@cuda.jit
-def layer_norm_by_block(x, gain, bias, y):
-    raise NotImplementedError
-
-
-check(layer_norm_by_block)
+check("layer_norm_by_block")
 
 # %% [markdown]
+# The emulator can list every access that a kernel makes. Here are those of your two layer norms.
+
+# %%
+gain, bias = rng.normal(size=(2, 64)).astype(float32)
+plans = {
+    "a thread for each row": (kernels.layer_norm_by_thread, 1),
+    "a block for each row": (kernels.layer_norm_by_block, len(x)),
+}
+figure, axes = subplots(2, width=11, height=2.6)
+for panel, (title, (kernel, blocks)) in zip(axes, plans.items(), strict=True):
+    y = np.zeros_like(x)
+    with emulator.tracing() as accesses:
+        traffic = gpu.launch(kernel, blocks, THREADS, x, gain, bias, float32(1e-5), y)
+    draw_readers(panel, accesses, "x", x.shape, title)
+    busy = len({(access.block, access.thread) for access in accesses})
+    print(f"{title}: {busy} busy threads, {traffic.reads_of['x']} reads of x's {x.size} entries")
+    expect(np.allclose(y, my.layer_norm(x, gain, bias), atol=1e-4), f"{title} agrees with NumPy")
+show(figure, "Each entry of x has the colour of its thread. A dot marks each thread's first read.")
+
+# %% [markdown]
+# The dots are the reads that happen together. On the left they lie in different rows, far apart in
+# memory. On the right they are neighbours, so they are coalesced. And no layer norm can read `x`
+# less than once.
+#
+# ## Your kernels in your model
+#
+# The end of your file of kernels has functions called `relu` and `layer_norm`, which take the same
+# arguments as your NumPy ones. Each makes an array for the result, chooses the number of blocks,
+# and launches your kernel. Read them now.
+#
+# We train your translator with NumPy, as in chapter 10. Then `gpu.using` puts those two functions
+# into your program, in place of NumPy's, and the model translates again. If you have a GPU, the
+# kernels run there, and on more sentences.
+#
+# **Predict:** will the two translations be the same? Will every number be?
+
+# %%
+trained = train_translator(my, steps=300)
+vocabulary, model = trained.vocabulary, trained.model
+held_out = sorted(trained.held_out, key=lambda pair: len(pair[0]))  # the shortest first
+sentences = [source for source, _ in held_out[: 20 if gpu.has_gpu() else 1]]
+with_numpy = [my.translate(words, vocabulary, model) for words in sentences]
+source = my.to_ids(sentences, vocabulary)
+
+with gpu.using(my, relu=kernels.relu, layer_norm=kernels.layer_norm) as calls:
+    with_kernels = [my.translate(words, vocabulary, model) for words in sentences]
+    memory = my.encode(source, model).data
+difference = abs(memory - my.encode(source, model).data).max()
+
+print("source: ", *sentences[0])
+print("NumPy:  ", *with_numpy[0])
+print("kernels:", *with_kernels[0])
+print(f"{calls['relu']} ReLUs and {calls['layer_norm']} layer norms ran on {gpu.device()}.")
+print(f"The encoder's outputs differ by at most {difference:.0e}.")
+expect(calls["relu"] > 0 and calls["layer_norm"] > 0, "the model calls relu and layer_norm")
+expect(with_kernels == with_numpy and difference < 1e-3, "the kernels translate as NumPy does")
+
+# %% [markdown]
+# The words are the same. The numbers differ in their last digits, because float32 rounds after each
+# addition, and a tree adds in a different order from NumPy.
+#
+# Even on a GPU, this is no faster than NumPy: each call copies a small array to the GPU and back.
+# The library keeps all its arrays on the GPU from start to end.
+#
 # ## The library does the same
 #
-# Each of the library's busiest ops has a plain version, which you have read, and a fused **twin**
-# that must agree with it. There are twins for the CPU too, and they have been running your models
-# since chapter 7. Given NumPy arrays, a CUDA twin runs on the emulator.
+# Each performance-critical op in the library has a plain version, written with whole arrays, and a
+# fused kernel that must agree with it. The table `TWINS` holds the kernels, by the name of the op.
+# Given NumPy arrays, they run on the emulator.
 
 # %%
-x, gain, bias = (rng.normal(size=shape).astype(float32) for shape in ((6, 100), 100, 100))
-with emulator.counting() as traffic:
-    fused = TWINS["LayerNorm"]().forward(x, gain, bias)
-with mt.use_kernels("plain"):
-    plain = mt.ops.layer_norm(mt.Tensor(x), mt.Tensor(gain), mt.Tensor(bias))
+from minitransformer_kernels.cuda import TWINS
 
-print("reads: ", dict(traffic.reads_of))
-print("writes:", dict(traffic.writes_of))
-assert np.allclose(fused, plain.data, atol=1e-5) and traffic.reads_of["x"] == x.size
-assert traffic.reads_of["gain"] < x.size
+with emulator.counting() as traffic:
+    y = TWINS["LayerNorm"]().forward(x, gain, bias)
+print("reads:", dict(traffic.reads_of))
+assert traffic.reads_of["x"] == x.size > traffic.reads_of["gain"]
+expect(np.allclose(y, kernels.layer_norm(x, gain, bias), atol=1e-4), "it agrees with your kernel")
 
 # %% [markdown]
-# It too reads `x` once, and it makes three choices that differ from ours. It keeps the row in
+# It too reads `x` once, and it makes three choices that differ from yours. It keeps the row in
 # registers, a few neighbouring entries in each thread. Within a warp, its threads add up by passing
-# numbers straight between those registers (a **shuffle**), which needs no shared memory and no
-# barrier. And a block takes many rows, so it fetches `gain` and `bias` once for all of them: 100
-# reads each, where a block for each row would make 600.
+# numbers straight between their registers (a **shuffle**), which needs no shared memory and no
+# barrier. And a block takes many rows, so it fetches `gain` and `bias` once for all of them.
+#
+# ## Recap
+#
+# - A kernel is a function that many threads run. Each finds its work from its block's number and
+#   its own, and a bounds guard stops those that have none.
+# - Global memory is slow. Fusion keeps intermediate results in registers, shared memory saves
+#   reading an entry again, and coalescing makes each read cheaper.
+# - The threads of a block exchange numbers through shared memory, with a barrier between one
+#   thread's write and another's read. A tree reduction adds up 32 numbers in 5 rounds.
+#
+# ## Questions
+#
+# 1. You need a thread for each of 1,000 entries, in blocks of 32. How many blocks do you launch,
+#    and how many threads does the bounds guard stop?
+# 2. Is `relu_by_thread` a kernel? Is it a fused kernel? What does fusion save, and what does it
+#    leave unchanged?
+# 3. `block_sum` has a barrier after every thread has read the sum. What can go wrong without it?
+# 4. How would you write softmax with a block for each row, reading each score only once?
 #
 # **Read next:** `lanes_sum` in
 # [`cuda/language.py`](../kernels/minitransformer_kernels/cuda/language.py), then `_normalise` and
 # `_layer_norm_forward` in [`cuda/norm.py`](../kernels/minitransformer_kernels/cuda/norm.py). That
 # kernel can also add a residual update, with dropout. On a first reading, skip the lines that use
 # `update`.
+
+# %%
+finish()

@@ -1,68 +1,77 @@
 # %% [markdown]
 # # 13. FlashAttention
 #
-# Attention takes three arrays of T × d numbers, and returns a fourth. On the way it makes T × T
-# scores, writes them to global memory, reads them back for the softmax, writes the weights, reads
-# those back, and keeps them for backward. With 4,096 tokens and d = 64, that square is 64 times the
-# size of the result.
+# Attention takes three arrays of T × d numbers, and returns a fourth. On the way, your NumPy
+# version makes T × T scores, stores them, reads them back for the softmax, stores the weights, and
+# reads those back. With 4,096 tokens and d = 64, that square is 64 times the size of the result.
 #
-# **FlashAttention** (Dao and others, 2022) gets the same result without ever storing the square. It
-# rests on three ideas: a softmax that works piece by piece, tiles, and a backward that would rather
-# recompute than remember.
+# **FlashAttention** (Dao and others, 2022) is a fused kernel that gets the same result without ever
+# storing the square. By the end of this chapter, you will be able to:
 #
-# ## A softmax that cannot see the whole row
-#
-# For one query, the result is a fraction, where `top` is the largest score:
-#
-# $$y = \frac{\sum_j e^{s_j - \text{top}} v_j}{\sum_j e^{s_j - \text{top}}}$$
-#
-# We could add up both sums as the keys go by, except that we do not know `top` until the end. So
-# use the largest score so far. When a larger one turns up, everything summed until then is too big
-# by one common factor, and one multiplication puts it right:
-#
-# $$e^{s - \text{new top}} = e^{s - \text{top}} \cdot e^{\text{top} - \text{new top}}$$
-#
-# This is the **online softmax**.
-#
-# **Predict:** for the scores below, on which step is there nothing to put right?
+# - compute a softmax's weighted average in one pass over the scores;
+# - write FlashAttention, with the model's masks, and count the memory traffic that it saves;
+# - translate a sentence with your own attention kernel inside your model;
+# - find attention's gradients without the stored weights.
 
 # %%
 import math
 
 import numpy as np
-from course import check, heatmap, show, subplots
-from course.gpu import launch
+from course import begin, begin_cuda, check, drawings, expect, finish, gpu, heatmap, show, subplots
+from course.accesses import read_counts
+from course.toy import train_translator
 from minitransformer_kernels import emulator
-from minitransformer_kernels.cuda import TWINS
-from minitransformer_kernels.emulator import cuda
 from numpy import float32
 
-import minitransformer as mt
-
+my, kernels = begin(13), begin_cuda(13)
 rng = np.random.default_rng(0)
 
+# %% [markdown]
+# ## The online softmax
+#
+# For one query with scores $s_j$, the result is a fraction. As in chapter 5, we subtract the
+# largest score, `top`, so that no exponential overflows:
+#
+# $$y = \frac{\text{weighted}}{\text{total}} \qquad
+# \text{weighted} = \sum_j e^{s_j - \text{top}} v_j \qquad
+# \text{total} = \sum_j e^{s_j - \text{top}}$$
+#
+# We could add up both sums as the keys go by, except that we do not know `top` until the end. So we
+# use the largest score so far, and correct the sums when a larger one turns up.
+#
+# Take the scores 1 and 3. After the first, `top` is 1 and `total` is $e^{1-1} = 1$. The second
+# raises `top` to 3, so the first term should have been $e^{1-3} = 0.135$. We multiply the old total
+# by 0.135, and add the new term, $e^{3-3} = 1$, to get 1.135.
+#
+# One multiplication corrects any number of old terms, because they all need the same factor:
+#
+# $$e^{s - \text{new top}} = e^{(s - \text{top}) + (\text{top} - \text{new top})}
+# = e^{s - \text{top}} \cdot e^{\text{top} - \text{new top}}$$
+#
+# We call that last factor `shrink`. The method is the **online softmax**, and it takes four lines
+# for each key.
+#
+# **Predict:** for the scores below, on which step is there nothing to correct?
 
-def softmax(s):
-    return mt.ops.softmax(mt.Tensor(s)).data
-
-
+# %%
 scores, values = np.array([1.0, 3.0, 2.0, 5.0]), np.array([10.0, 20.0, 30.0, 40.0])
-top, total, weighted = -np.inf, 0.0, 0.0
-for s, value in zip(scores, values, strict=True):
-    new_top = max(top, s)
-    shrink, weight = np.exp(top - new_top), np.exp(s - new_top)
-    top, total, weighted = new_top, total * shrink + weight, weighted * shrink + weight * value
-    print(f"score {s}: top {top}, shrink {shrink:.2f}, result so far {weighted / total:.2f}")
-assert np.isclose(weighted / total, softmax(scores) @ values)
+top, total, weighted = -math.inf, 0.0, 0.0
+for score, value in zip(scores, values, strict=True):
+    new_top = max(top, score)
+    shrink, weight = math.exp(top - new_top), math.exp(score - new_top)
+    total, weighted = total * shrink + weight, weighted * shrink + weight * value
+    top = new_top
+    print(f"score {score}: shrink {shrink:.3f}, total {total:.3f}, y so far {weighted / total:.2f}")
+expect(np.isclose(weighted / total, my.softmax(scores) @ values), "it agrees with your softmax")
 
 # %% [markdown]
-# However many keys have gone by, `top`, `total` and `weighted` say all that we need to know about
-# them.
+# However many keys have gone by, the summary `(top, total, weighted)` says all that we need to know
+# about them.
 #
 # ### Exercise: join two summaries
 #
-# Two groups of keys have been summarised separately, each as `(top, total, weighted)`. Return the
-# summary of all the keys together. The values are vectors now, so `weighted` is an array.
+# Two groups of keys have been summarised separately. Return the summary of all the keys together.
+# The values are vectors here, so `weighted` is an array. Write this exercise in the chapter itself.
 
 
 # %%
@@ -70,198 +79,131 @@ def join(first, second):
     raise NotImplementedError
 
 
-check(join)
+join = check(join)
+
+# %% [markdown]
+# So the keys can be split into groups in any way. When a model decodes, it has a single query and
+# perhaps thousands of keys. It can keep a GPU busy by giving each group to a different block, and
+# joining their summaries.
+
+# %%
+from functools import reduce
+
+
+def summarise(query, k, v):
+    s = k @ query / math.sqrt(len(query))
+    weights = np.exp(s - s.max())
+    return s.max(), weights.sum(), weights @ v
+
+
+q, k, v = rng.normal(size=(3, 32, 4))
+groups = [summarise(q[0], k[j : j + 8], v[j : j + 8]) for j in range(0, 32, 8)]
+top, total, weighted = reduce(join, groups)  # join(join(join(first, second), third), fourth)
+all_at_once = my.attention(q, k, v, np.full((32, 32), True))[0]
+print(weighted / total, all_at_once, sep="\n")
+expect(np.allclose(weighted / total, all_at_once), "four joined summaries give attention's result")
+
+# %% [markdown]
+# ## A thread for each query
+#
+# Your kernels treat every head of every sentence alike, so we lay them all along one axis of length
+# N = B × H. Then `q` is (N, T, d), and `k` and `v` are (N, S, d). Blocks can be numbered along two
+# axes: `cuda.blockIdx.y` chooses the head, and `cuda.grid(1)` chooses the query.
+#
+# The mask is a square too, and we do not want to read one. But both of the model's masks let a
+# query see the first few keys and hide the rest, so one number for each query is enough.
+
+# %%
+ids = np.array([[7, 8, 9, my.PAD, my.PAD]])
+print("padding mask:", kernels.count_visible(my.padding_mask(ids), (1, 1, 5, 5)))
+print("causal mask: ", kernels.count_visible(my.causal_mask(5), (1, 1, 5, 5)))
+
+# %% [markdown]
+# The kernels get these numbers as `visible`. A hidden key needs no score of $-\infty$, because the
+# loop over the keys stops before it.
+#
+# ### Exercise: attention, with a thread for each query
+#
+# Write `attention_by_thread` in your file of kernels. A thread needs two vectors of its own.
+# `cuda.local.array(MAX_HEAD, float32)` makes a **local array**, which belongs to one thread, and
+# which holds rubbish until it is written. Use the first d entries of each.
+#
+# 1. Copy the query into one local array. Fill the other, `weighted`, with zeros.
+# 2. For each visible key, find the score: a loop for the dot product, divided by $\sqrt{d}$. Then
+#    do the four lines of the online softmax, with a loop over the d entries of `weighted`.
+# 3. Write `weighted / total` into the query's row of `y`, one entry at a time.
+
+# %%
+check("attention_by_thread")
 
 # %% [markdown]
 # ## Tiles
 #
-# The second idea belongs to every fast matrix product. If each thread fetched its own row and
-# column for `c = a @ b`, every entry would be fetched again and again by different threads. So a
-# block takes a square **tile** of `c`. Its threads copy a tile of `a` and a tile of `b` into shared
-# memory, one entry each, and all of them use the copies.
+# The square is gone: each score lives for a moment in a register. But every thread fetches every
+# key and value from global memory for itself, and its neighbours fetch the very same ones.
 #
-# Blocks and threads can be numbered along two axes, `x` and `y`. To keep the kernels short, every
-# size in this chapter is a multiple of `TILE`.
-#
-# **Predict:** with tiles of 16 × 16, by what factor do the reads fall?
+# So let a block of 16 threads fetch them once, into shared memory. They may not all fit, so the
+# block takes 16 keys and values at a time. Such a piece of an array is called a **tile**.
 
 # %%
-TILE = 16
-
-
-@cuda.jit
-def matmul(a, b, c):
-    a_tile = cuda.shared.array((TILE, TILE), float32)
-    b_tile = cuda.shared.array((TILE, TILE), float32)
-    i, j = cuda.threadIdx.y, cuda.threadIdx.x
-    row, column = cuda.blockIdx.y * TILE + i, cuda.blockIdx.x * TILE + j
-    total = float32(0)
-    for start in range(0, a.shape[1], TILE):
-        a_tile[i, j], b_tile[i, j] = a[row, start + j], b[start + i, column]
-        cuda.syncthreads()  # the tiles are complete
-        for n in range(TILE):
-            total += a_tile[i, n] * b_tile[n, j]
-        cuda.syncthreads()  # everyone has finished with them
-    c[row, column] = total
-
-
-def product(a, b):
-    c = np.zeros((len(a), b.shape[1]), float32)
-    launch(matmul, (c.shape[1] // TILE, len(c) // TILE), (TILE, TILE), a, b.copy(), c)
-    return c
-
-
-a, b = rng.normal(size=(2, 32, 32)).astype(float32)
-with emulator.counting() as traffic:
-    assert np.allclose(product(a, b), a @ b, atol=1e-4)
-print(f"{traffic.reads:,} reads; with no tiles it would be {2 * 32**3:,}")
-assert traffic.reads == 2 * 32**3 // TILE
+show(
+    drawings.flash_tiles(64, 16, causal=False),
+    "A block keeps one tile of queries, and the tiles of keys and values pass through it in turn.",
+)
 
 # %% [markdown]
-# ## The fused kernel
+# ### Exercise: load a tile
 #
-# Now put the two ideas together. A block takes a tile of queries, with a thread for each. The keys
-# and values go by a tile at a time, through shared memory. Each thread runs the online softmax, so
-# a score lives for a moment in a register and is gone. A `local` array belongs to one thread.
-#
-# For backward we save one number for each query, $\log \sum_j e^{s_j}$. You will see why shortly.
+# Write the device function `load_tile`. All 16 threads call it, and each should copy a different
+# part. For coalesced reads, go through the tile's rows in turn, and share out each row's columns as
+# layer norm did. The last tile may be cut short: with S = 20, it has only the rows 16 to 19.
 
 # %%
-D_K = 16
-SCALE = float32(D_K**-0.5)
+check("load_tile")
 
+# %% [markdown]
+# Under a causal mask, some tiles are hidden from all of a block's queries. NumPy computes their
+# scores and then discards them. A kernel can stop its loop before it comes to them.
 
-@cuda.jit
-def flash_attention(q, k, v, y, log_totals):
-    k_tile = cuda.shared.array((TILE, D_K), float32)
-    v_tile = cuda.shared.array((TILE, D_K), float32)
-    query, weighted = cuda.local.array(D_K, float32), cuda.local.array(D_K, float32)
-    me, row = cuda.threadIdx.x, cuda.grid(1)
-    for c in range(D_K):
-        query[c], weighted[c] = q[row, c] * SCALE, 0
-    top, total = float32(-math.inf), float32(0)
+# %%
+show(
+    drawings.flash_tiles(64, 16, causal=True),
+    "Under a causal mask, the tiles above the diagonal are never loaded.",
+)
 
-    for start in range(0, k.shape[0], TILE):
-        for j in range(TILE):
-            for c in range(me, D_K, TILE):  # neighbouring threads fetch neighbouring entries
-                k_tile[j, c], v_tile[j, c] = k[start + j, c], v[start + j, c]
-        cuda.syncthreads()
-        for j in range(TILE):
-            s = float32(0)
-            for c in range(D_K):
-                s += query[c] * k_tile[j, c]
-            new_top = max(top, s)
-            shrink, weight = math.exp(top - new_top), math.exp(s - new_top)
-            top, total = new_top, total * shrink + weight
-            for c in range(D_K):
-                weighted[c] = weighted[c] * shrink + weight * v_tile[j, c]
-        cuda.syncthreads()
+# %% [markdown]
+# ### Exercise: FlashAttention
+#
+# Write `flash_attention`, starting from a copy of your `attention_by_thread`. It needs two shared
+# arrays of shape `(TILE, MAX_HEAD)`, for the keys and the values. The loop over keys becomes two:
+#
+# ```text
+# for each start = 0, TILE, 2 * TILE, ... below the number of keys that the block needs:
+#     load the tile of keys and the tile of values
+#     wait until the tiles are complete
+#     for each row j of the tile, if this query sees key start + j:
+#         do the online softmax as before, but read from the tiles
+#     wait until every thread has finished with the tiles
+# ```
+#
+# Barriers make two things harder, because every thread of the block must come to each of them.
+#
+# - The outer loop must be the same for all the threads. The block's last query sees the most keys,
+#   so use its entry of `visible`. With T = 20, the last queries of blocks 0 and 1 are 15 and 19.
+# - A thread with no query must still load tiles and wait. So the bounds guard cannot enclose the
+#   whole kernel. Guard the reading of `q` and `visible` and the writing of `y`, and let such a
+#   thread see 0 keys.
 
-    for c in range(D_K):
-        y[row, c] = weighted[c] / total
-    log_totals[row] = top + math.log(total)
-
+# %%
+check("flash_attention")
 
 # %% [markdown]
 # ## Count the traffic
 #
-# For a fair race, the unfused side gets our tiled product, and the best possible softmax: chapter
-# 12's one read and one write for each score.
-
-# %%
-lengths, unfused, fused = [16, 32, 64, 128], [], []
-for T in lengths:
-    q, k, v = rng.normal(size=(3, T, D_K)).astype(float32)
-    with emulator.counting() as traffic:
-        p = softmax(product(q * SCALE, k.T))
-        expected = product(p, v)
-    unfused.append(traffic.reads + traffic.writes + 2 * p.size)
-
-    y, log_totals = np.zeros_like(v), np.zeros(T, float32)
-    traffic = launch(flash_attention, T // TILE, TILE, q, k, v, y, log_totals)
-    fused.append(traffic.reads + traffic.writes)
-    print(f"T = {T:3}: unfused {unfused[-1]:7,}  fused {fused[-1]:6,}")
-    assert np.allclose(y, expected, atol=1e-5)
-    assert unfused[-1] == 7 * T * T + T * D_K and fused[-1] == 2 * T * T + 2 * T * D_K + T
-
-figure, axes = subplots(2)
-axes[0].plot(lengths, unfused, "o-", label="three kernels")
-axes[0].plot(lengths, fused, "o-", label="fused")
-axes[0].set(xlabel="tokens T", ylabel="reads and writes in forward")
-axes[0].legend()
-axes[1].semilogy(lengths, np.square(lengths), "o-", label="the weights")
-axes[1].semilogy(lengths, lengths, "o-", label="log_totals")
-axes[1].set(xlabel="tokens T", ylabel="extra numbers kept for backward")
-axes[1].legend()
-show(figure, "Memory traffic and storage with and without fusing")
-
-# %% [markdown]
-# The traffic falls from about $7 T^2$ to about $2 T^2$. It is still a square, because every tile of
-# queries reads all the keys and values: $2 T^2 d / \text{TILE}$ reads. Here $d$ and `TILE` are both
-# 16, and fast kernels use the largest tiles that fit. And the arithmetic has not shrunk at all.
-# What has stopped being a square is the storage.
-#
-# ## Backward, without the weights
-#
-# Chapter 6's backward needs the weights `p`, and we have thrown them away:
-#
-#     dv = p.T @ dy
-#     dp = dy @ v.T
-#     ds = p * (dp - sum(dp * p))
-#
-# But arithmetic is cheap. From a tile of queries and a tile of keys we can make their scores again,
-# and `p = exp(s - log_total)` turns those into weights with no need for the rest of the row.
-#
-# That leaves `sum(dp * p)`, which runs along a whole row. Write out `dp`, and the sum turns into
-# something that we already have:
-#
-# $$\sum_j p_j (dy \cdot v_j) = dy \cdot \sum_j p_j v_j = dy \cdot y$$
-
-# %%
-dy = rng.normal(size=y.shape).astype(float32)
-assert np.allclose(((dy @ v.T) * p).sum(-1), (dy * y).sum(-1), atol=1e-4)
-
-tiles = [slice(start, start + TILE) for start in range(0, T, TILE)]
-dv = np.zeros_like(v)
-for keys in tiles:
-    for queries in tiles:
-        p_tile = np.exp(q[queries] @ k[keys].T * SCALE - log_totals[queries, None])
-        dv[keys] += p_tile.T @ dy[queries]  # every query uses these values, so gradients add
-assert np.allclose(dv, p.T @ dy, atol=1e-4)
-print(f"dv is right, from {p_tile.size} weights at a time in place of {p.size:,}")
-
-# %% [markdown]
-# ### Exercise: one tile's share of dq and dk
-#
-# `q`, `y`, `dy` and `log_totals` are the rows of one tile of queries, and `k` and `v` those of one
-# tile of keys. Return what this pair of tiles adds to `dq` and to `dk`. Take $d_k$ from the shape
-# of `q`.
-
-
-# %%
-def tile_backward(q, k, v, y, dy, log_totals):
-    raise NotImplementedError
-
-
-check(tile_backward)
-
-# %% [markdown]
-# ## Tiles that need no work
-#
-# Under a causal mask, many tiles are hidden altogether. The unfused product computes their scores
-# and then discards them. A fused kernel can stop its loop early.
-
-# %%
-seen = np.tri(64).reshape(4, TILE, 4, TILE).mean((1, 3))
-figure, axes = subplots(width=4.4)
-heatmap(axes, seen, "share of each tile that is visible", "query tile", "key tile", digits=2)
-show(figure, "A causal mask hides whole tiles")
-
-# %% [markdown]
 # ### Exercise: count the tiles
 #
-# With T queries, T keys and a causal mask, how many pairs of tiles hold at least one visible score?
-# Here T need not be a multiple of `tile`.
+# With T queries, T keys and a causal mask, how many pairs of a query tile and a key tile hold at
+# least one visible score? T need not be a multiple of `tile`. Write this one in the chapter.
 
 
 # %%
@@ -269,46 +211,215 @@ def causal_tiles(T, tile):
     raise NotImplementedError
 
 
-check(causal_tiles)
+causal_tiles = check(causal_tiles)
+
+# %% [markdown]
+# Each such pair loads one tile of keys, so your formula predicts your kernel's reads.
+#
+# **Predict:** with 64 tokens and a causal mask, how often does each kernel read the first key? How
+# often does it read the last?
+
+# %%
+TILE, T, d = kernels.TILE, 64, 4
+q, k, v = rng.normal(size=(3, 1, T, d)).astype(float32)
+visible = kernels.count_visible(my.causal_mask(T), (1, T, T))
+plans = {"a thread for each query": kernels.attention_by_thread, "tiled": kernels.flash_attention}
+
+figure, axes = subplots(2, width=10, height=2.4)
+for panel, (title, kernel) in zip(axes, plans.items(), strict=True):
+    y = np.zeros_like(q)
+    with emulator.tracing() as accesses:
+        gpu.launch(kernel, (T // TILE, 1), TILE, q, k, v, visible, y)
+    counts = read_counts(accesses, "k", k.shape)[0]
+    heatmap(panel, counts.T, f"{title}: {counts.sum():,} reads", "feature", "key")
+    expect(np.allclose(y, my.attention(q, k, v, my.causal_mask(T)), atol=1e-4), f"{title} is right")
+show(
+    figure, "The colours count the reads of each entry of k. The two panels have different scales."
+)
+
+predicted = causal_tiles(T, TILE) * TILE * d
+print(f"predicted {predicted} reads of k, and counted {counts.sum()}")
+expect(counts.sum() == predicted, "each visible pair of tiles loads one tile of keys")
+
+# %% [markdown]
+# Without tiles, a key is read once by each query that sees it. With tiles, it is read once by each
+# block that needs it.
+#
+# How does that compare with three separate kernels, for the scores, the softmax and the weighted
+# average? Suppose that they use tiles just as well. They still have to write the scores, read them,
+# write the weights and read those, which is $4 T^2$ more accesses. We count your kernels with no
+# mask, and add that to get the third line.
+
+# %%
+lengths, d, traffic = np.array([16, 32, 48, 64]), 16, {title: [] for title in plans}
+for T in lengths.tolist():
+    q, k, v = rng.normal(size=(3, 1, T, d)).astype(float32)
+    visible, y = np.full((1, T), T, np.int32), np.zeros_like(q)
+    for title, kernel in plans.items():
+        counted = kernel[(T // TILE, 1), TILE](q, k, v, visible, y)
+        traffic[title].append(sum(counted.reads_of[name] for name in "qkv") + counted.writes)
+traffic["three kernels (calculated)"] = traffic["tiled"] + 4 * lengths**2
+
+figure, axes = subplots(width=6)
+for title, counts in traffic.items():
+    axes.semilogy(lengths, counts, "o-", label=title)
+    print(f"T = {T}, {title}: {counts[-1]:,}")
+axes.set(xlabel="tokens T", ylabel="reads and writes", xticks=lengths)
+axes.legend()
+show(figure, "Fusion alone adds traffic here. Fusion with tiles needs the least.")
+expect(traffic["tiled"][-1] == 2 * T * T * d // TILE + 2 * T * d, "tiles divide the reads by 16")
+
+# %% [markdown]
+# Each of the T / TILE blocks reads all the keys and values, which makes $2 T^2 d / \text{TILE}$
+# reads. Reading `q` and writing `y` adds $2 T d$. So the traffic still grows as $T^2$, and fast
+# kernels use the largest tiles that fit. The arithmetic has not shrunk either. What has stopped
+# being a square is the storage.
+#
+# ## Your kernels in your model
+#
+# The function `attention` at the end of your file of kernels takes the same arguments as your NumPy
+# one. It lays the heads along one axis, turns the mask into `visible`, and launches your
+# `flash_attention`. We put it into your translator, together with chapter 12's kernels. If you have
+# a GPU, they run there, and on more sentences.
+
+# %%
+trained = train_translator(my, steps=300)
+vocabulary, model = trained.vocabulary, trained.model
+held_out = sorted(trained.held_out, key=lambda pair: len(pair[0]))  # the shortest first
+mine = {"relu": kernels.relu, "layer_norm": kernels.layer_norm, "attention": kernels.attention}
+sentences = [source for source, _ in held_out[: 20 if gpu.has_gpu() else 1]]
+with_numpy = [my.translate(words, vocabulary, model) for words in sentences]
+with gpu.using(my, **mine) as calls:
+    with_kernels = [my.translate(words, vocabulary, model) for words in sentences]
+
+print("source: ", *sentences[0])
+print("NumPy:  ", *with_numpy[0])
+print("kernels:", *with_kernels[0])
+print(f"These ran on {gpu.device()}: {dict(calls)}")
+expect(calls["attention"] > 0, "the model calls attention")
+expect(with_kernels == with_numpy, "the kernels translate as NumPy does")
+
+# %% [markdown]
+# Every attention, layer norm and ReLU in that translation was a kernel from your file. Only the
+# linear layers, the embeddings, the residual additions and the search were left to NumPy.
+#
+# A single sentence has no padding. To try the padding mask as well, we find the loss of a batch
+# whose two sentences differ in length.
+
+# %%
+batch = [held_out[0], held_out[-1]]
+source, labels = (my.to_ids(list(side), vocabulary) for side in zip(*batch, strict=True))
+with gpu.using(my, **mine):
+    loss = my.batch_loss(source, labels, model, None).data
+numpy_loss = my.batch_loss(source, labels, model, None).data
+print(f"{(source == my.PAD).sum()} PADs: loss {loss:.5f}, and with NumPy {numpy_loss:.5f}")
+expect(abs(loss - numpy_loss) < 1e-4, "the kernels give NumPy's loss on a padded batch")
+
+# %% [markdown]
+# ## Backward, without the weights
+#
+# To train, we need the gradients. Chapter 6's backward uses the weights `p`, which the kernel has
+# thrown away:
+#
+#     dv = p.T @ dy
+#     dp = dy @ v.T
+#     ds = p * (dp - sum(dp * p))
+#
+# But arithmetic is cheap, so FlashAttention uses **recomputation**: it makes each tile of weights
+# again when it is needed. For that, the forward pass saves one number for each query,
+# $\text{log total} = \text{top} + \log(\text{total})$. A weight then needs only its own score:
+#
+# $$p_j = \frac{e^{s_j - \text{top}}}{\text{total}} = e^{s_j - \text{top} - \log(\text{total})}
+# = e^{s_j - \text{log total}}$$
+#
+# That leaves `sum(dp * p)`, which runs along a whole row. Write out $dp_j = dy \cdot v_j$, and the
+# sum turns into something that we already have:
+#
+# $$\sum_j p_j (dy \cdot v_j) = dy \cdot \sum_j p_j v_j = dy \cdot y$$
+#
+# ### Exercise: one tile's share of dq and dk
+#
+# `q`, `y`, `dy` and `log_totals` are the rows of one tile of queries, and `k` and `v` those of one
+# tile of keys. There is no mask. Return what this pair of tiles adds to `dq` and to `dk`. Write it
+# here with NumPy, and take d from the shape of `q`.
+
+
+# %%
+def tile_backward(q, k, v, y, dy, log_totals):
+    raise NotImplementedError
+
+
+tile_backward = check(tile_backward)
+
+# %%
+T, d = 64, 16
+q, k, v, dy = rng.normal(size=(4, T, d))
+summaries = (summarise(query, k, v) for query in q)  # the forward pass
+tops, totals, weighted = map(np.array, zip(*summaries, strict=True))
+y, log_totals = weighted / totals[:, None], tops + np.log(totals)
+
+dq, dk = np.zeros_like(q), np.zeros_like(k)
+tiles = [slice(start, start + TILE) for start in range(0, T, TILE)]
+for i in tiles:
+    for j in tiles:
+        dq_share, dk_share = tile_backward(q[i], k[j], v[j], y[i], dy[i], log_totals[i])
+        dq[i] += dq_share  # a query meets every tile of keys, so its gradients add up
+        dk[j] += dk_share
+
+whole = my.attention_backward(q, k, v, dy, np.full((T, T), True))
+error = max(abs(dq - whole[0]).max(), abs(dk - whole[1]).max())
+print(f"{TILE * TILE} weights at a time in place of {T * T:,}; largest difference {error:.0e}")
+expect(error < 1e-6, "the tiles' shares add up to the gradients of chapter 6")
 
 # %% [markdown]
 # ## The library does the same
 #
-# The library's kernel adds batches, heads, masks and sizes that do not fit the tiles. For backward
-# it saves `top` and `1 / total`, where we saved one logarithm. A separate kernel serves 16-bit
-# numbers. We run the float32 one forward and backward on the emulator, and compare it with ours and
-# with the plain op.
+# The library has FlashAttention kernels for both directions. For backward it saves `top` and
+# `1 / total`, where we saved one logarithm. We run both on the emulator, with a causal mask.
 
 # %%
-T = 64
-q, k, v, dy = rng.normal(size=(4, 1, T, 1, D_K)).astype(float32)  # each is (B, T, H, d)
-ours = np.zeros((T, D_K), float32)
-heads = [x[0, :, 0] for x in (q, k, v)]
-launch(flash_attention, T // TILE, TILE, *heads, ours, np.zeros(T, float32))
+from minitransformer_kernels.cuda import TWINS
 
-key_reads = {}
-for causal in (False, True):
-    mask, twin = mt.ops.Mask(causal=causal), TWINS["Attention"]()
-    with emulator.counting() as forward:
-        y = twin.forward(q, k, v, mask=mask)
-    with emulator.counting() as backward:
-        gradients = twin.backward(dy)
-    print(f"causal {causal}:\n    forward  {forward}\n    backward {backward}")
-    key_reads[causal] = forward.reads_of["k"]
+import minitransformer as mt
 
-    tensors = [mt.Tensor(x.astype(np.float64), requires_grad=True) for x in (q, k, v)]
-    mt.ops.attention(*tensors, mask).backward(dy)  # float64 always takes the plain op
-    for gradient, tensor in zip(gradients, tensors, strict=True):
-        assert np.allclose(gradient, tensor.grad, atol=1e-4)
-    assert causal or np.allclose(y[0, :, 0], ours, atol=1e-5)
-    assert max([*forward.writes_of.values(), *backward.writes_of.values()]) == T * D_K
-print(f"forward's reads of the keys: {key_reads[False]:,}, or {key_reads[True]:,} if causal")
-assert key_reads[True] == key_reads[False] * 10 // 16
+T = 32
+q, k, v, dy = rng.normal(size=(4, T, d)).astype(float32)
+as_batch, op = [x.reshape(1, T, 1, d) for x in (q, k, v, dy)], TWINS["Attention"]()  # (B, T, H, d)
+with emulator.counting() as counted:
+    y = op.forward(*as_batch[:3], mask=mt.ops.Mask(causal=True)).reshape(T, d)
+    gradients = np.reshape(op.backward(as_batch[3]), (3, T, d))
+print("writes:", dict(counted.writes_of))
+assert max(counted.writes_of.values()) == T * d
+
+mask = my.causal_mask(T)
+expect(np.allclose(y, kernels.attention(q, k, v, mask), atol=1e-4), "it agrees with your kernel")
+expect(
+    np.allclose(gradients, my.attention_backward(q, k, v, dy, mask), atol=1e-4),
+    "its gradients agree with your attention_backward",
+)
 
 # %% [markdown]
-# Nothing larger than T × d is ever written, forward or backward. And with the causal mask, forward
-# reads the keys for only 10 pairs of tiles out of 16.
+# Nothing larger than T × d = 512 entries is ever written, forward or backward.
+#
+# ## Recap
+#
+# - The online softmax keeps `top`, `total` and `weighted`, and shrinks both sums whenever `top`
+#   rises. It needs one pass over the keys, and stores no score.
+# - A block loads each tile of keys and values into shared memory once, for all its queries. It
+#   skips the tiles that the mask hides.
+# - The backward pass recomputes the weights, a tile at a time, from one saved number per query.
+# - The result is exact attention. The storage grows as T, while the arithmetic still grows as T².
+#
+# ## Questions
+#
+# 1. Run the online softmax by hand on the scores 2, 0 and 4. What are `top` and `total` after each?
+# 2. `flash_attention` has two barriers for each tile. What can go wrong without each of them?
+# 3. Doubling `TILE` halves the reads of the keys and values. Why not make it as large as T?
+# 4. Recomputing the weights is extra arithmetic. Why can it still make training faster?
 #
 # **Read next:** [`cuda/tiles.py`](../kernels/minitransformer_kernels/cuda/tiles.py), then
 # [`cuda/attention.py`](../kernels/minitransformer_kernels/cuda/attention.py). There a block has a
 # thread for each pair of a query and a key in its tile.
+
+# %%
+finish()

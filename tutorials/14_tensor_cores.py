@@ -3,8 +3,14 @@
 #
 # Chapter 13 spared attention its trips to memory. Three costs remain in a training step: the bytes
 # in each number, the instructions that multiply them, and the time Python takes to start each
-# kernel. This chapter takes them in that order. It all runs on the emulator, so we will count
-# things and not time them.
+# kernel. This chapter takes them in that order. By its end, you will be able to:
+#
+# - say which numbers of a training step can have 16 bits, and keep small gradients from vanishing;
+# - follow a matrix product, and a softmax, that the 32 threads of a warp carry out together;
+# - record a step's launches once, and replay them on another batch.
+#
+# It all runs on the emulator, so we count things and do not time them. You write its exercises in
+# the chapter itself.
 #
 # ## Numbers of 16 bits
 #
@@ -23,10 +29,9 @@
 
 # %%
 import numpy as np
-from course import check, show, subplots
+from course import begin, check, expect, finish, show, subplots
 
-import minitransformer as mt
-
+my = begin(14)
 rng = np.random.default_rng(0)
 
 
@@ -49,12 +54,12 @@ for rounded in (fp16, bf16):
     print(f"{rounded.__name__}: 0.1 becomes {rounded(0.1):.6f}, 1e-9 becomes {rounded(1e-9):.3g}")
 axes.set(xlabel="size of the number", ylabel="relative error (1: all is lost)")
 axes.legend()
-show(figure, "fp16 is the more precise, but only in a narrow range")
+show(figure, "fp16 is the more precise, but only in a narrow range.")
 
 # %% [markdown]
-# Two or three digits are enough for an activation, which dropout disturbs far more. They are not
-# enough for anything that **adds small things to a big one**. Here is a weight of 1 that receives
-# a thousand updates of 0.0001:
+# Two or three decimal digits are enough for an activation (a layer's output), which dropout
+# disturbs far more. They are not enough for adding small numbers to a large one. Here is a weight
+# of 1 that receives a thousand updates of 0.0001:
 
 # %%
 for rounded in (np.float32, fp16, bf16):
@@ -71,9 +76,10 @@ for rounded in (np.float32, fp16, bf16):
 #
 # ## Loss scaling
 #
-# Recent cards have bf16, and with it we are done. The T4 has only fp16, and small gradients fall
-# off the left of our picture. But backward is linear: multiply the loss by 65,536, and every
-# gradient is multiplied by 65,536. We can divide again once they are safely in float32.
+# Recent GPUs have bf16, whose range is wide enough. Older ones, such as the T4, have only fp16, in
+# which small gradients round to zero: the left of our picture. But if we multiply the loss by
+# 65,536, then every gradient is multiplied by 65,536. We can divide again once they are safely in
+# float32. This is called **loss scaling**.
 
 # %%
 gradients = rng.normal(size=10_000) * 1e-7
@@ -83,7 +89,7 @@ for scale, share in lost.items():
 assert lost[1] > 0.2 > 0.001 > lost[2**16]
 
 # %% [markdown]
-# Too large a scale pushes some gradients off the right instead, to `inf`, and then to `nan`. So the
+# Too large a scale makes some gradients overflow instead, to `inf`, and then to `nan`. So the
 # scale is found by trial: after an overflow, skip the step and halve the scale. (After a long run
 # of good steps, the library doubles it.)
 #
@@ -99,18 +105,39 @@ def scaled_step(weights, grads, scale, rate):
     raise NotImplementedError
 
 
-check(scaled_step)
+scaled_step = check(scaled_step)
 
 # %% [markdown]
+# We use your step to move some weights towards a target. The loss is $10^{-8}$ times half the
+# squared distance, so its gradients are too small for fp16.
+#
+# **Predict:** what happens with a scale of 1? And with a scale that is far too large?
+
+# %%
+target, errors = rng.uniform(-1, 1, 100).astype(np.float32), {}
+for power in (0, 50):
+    weights, scale = np.zeros(100, np.float32), 2.0**power
+    for _ in range(30):
+        with np.errstate(over="ignore"):
+            grads = np.float16(scale * 1e-8 * (weights - target))
+        weights, scale = scaled_step(weights, grads, scale, 0.5e8)
+    errors[power] = abs(weights - target).max()
+    print(f"scale 2^{power} ends as 2^{np.log2(scale):.0f}; largest error {errors[power]:.1e}")
+expect(errors[0] > 0.9 and errors[50] < 1e-4, "the weights reach the target only with loss scaling")
+
+# %% [markdown]
+# With a scale of 1, every gradient is zero and nothing is learned. The huge scale costs a few
+# skipped steps, while it is halved until the gradients fit.
+#
 # ## One instruction, one matrix product
 #
-# Halving the bytes is only part of the gain. A card has **tensor cores**, circuits that multiply
+# Halving the bytes is only part of the gain. A GPU has **tensor cores**, circuits that multiply
 # small matrices of 16-bit numbers and sum in float32. Their instruction is `mma`, for matrix
 # multiply and accumulate, and it computes `a @ b.T + c`.
 #
 # No thread could hold those matrices. So the 32 **lanes** (threads) of a warp carry out `mma`
-# together, and each brings a part. An 8 × 8 matrix is dealt out like cards, in reading order, two
-# entries to a lane:
+# together, and each brings a part. An 8 × 8 matrix is shared out in reading order, with two
+# entries for each lane:
 
 # %%
 owner = np.arange(32).repeat(2).reshape(8, 8)
@@ -120,7 +147,7 @@ for (row, column), lane in np.ndenumerate(owner):
     axes.text(column, row, lane, ha="center", va="center")
 axes.set(title="the lane that holds each entry", xlabel="column", ylabel="row")
 axes.set(xticks=range(8), yticks=range(8))
-show(figure, "Four neighbouring lanes share each row of the matrix")
+show(figure, "Four neighbouring lanes share each row of the matrix.")
 
 # %% [markdown]
 # We can give the emulator such an instruction. `warp_wide` collects a value from every lane, calls
@@ -157,18 +184,18 @@ def row_sum(first, second):
     raise NotImplementedError
 
 
-check(row_sum)
+row_sum = check(row_sum)
 
 # %% [markdown]
 # ## Attention in one warp
 #
-# Now for 8 queries and 8 keys. Look at what happens to `p`: the first product leaves it dealt out
+# Now for 8 queries and 8 keys. Look at what happens to `p`: the first product leaves it shared out
 # exactly as the second product wants it. The weights never leave the registers, not even for shared
-# memory. This is what makes attention such a good fit for tensor cores. `lanes_sum(x, 4)` and
-# `lanes_max(x, 4)` are the library's shuffles over four lanes.
+# memory. This is what makes attention such a good fit for tensor cores. The softmax uses your
+# `row_sum`, and the library's `lanes_max(x, 4)`, which finds the max of four lanes in the same way.
 
 # %%
-from minitransformer_kernels.cuda.language import lanes_max, lanes_sum
+from minitransformer_kernels.cuda.language import lanes_max
 
 
 @cuda.jit
@@ -180,7 +207,7 @@ def attention(q, k, v, y):  # all (8, d)
     s = s / np.sqrt(d)
 
     p = np.exp(s - lanes_max(max(s), 4))
-    p = p / lanes_sum(p[0] + p[1], 4)
+    p = p / row_sum(p[0], p[1])
 
     for f in range(0, d, 8):  # y = p @ v. mma transposes its b, so we bring a pair of v.T
         v_transposed = v[column, f + row], v[column + 1, f + row]
@@ -199,31 +226,30 @@ print(attention[1, 32](q, k, v, y))
 #
 # Given 16-bit arrays, the library's attention takes its tensor-core kernels, which the emulator can
 # run too. They add chapter 13's online softmax, the masks and a backward pass. We set both against
-# the plain op in float64.
+# your NumPy attention in float64.
 
 # %%
 from minitransformer_kernels.cuda import TWINS
 
-from minitransformer.ops.attention import Mask
+import minitransformer as mt
 
 as_batch = [x.reshape(1, 8, 1, 32) for x in (q, k, v)]  # (B, T, H, d)
-library = TWINS["Attention"]().forward(*as_batch, mask=Mask()).reshape(8, 32)
-tensors = [mt.Tensor(x.astype(np.float64)) for x in as_batch]
-exact = mt.ops.attention(*tensors, Mask()).data.reshape(8, 32)
+library = TWINS["Attention"]().forward(*as_batch, mask=mt.ops.Mask()).reshape(8, 32)
+exact = my.attention(*(x.astype(np.float64) for x in (q, k, v)), np.full((8, 8), True))
 print(f"ours against float64:        {abs(y - exact).max():.4f}")
 print(f"the library against float64: {abs(library - exact).max():.4f}")
 print(f"ours against the library:    {abs(y - library).max():.4f}")
-assert np.allclose(y, library, atol=2e-3)
-assert np.allclose(y, exact, atol=2e-3)
+expect(np.allclose(y, library, atol=2e-3), "our kernel agrees with the library's")
+expect(np.allclose(y, exact, atol=2e-3), "our kernel agrees with float64 to fp16's precision")
 
 # %% [markdown]
 # The differences are the size of fp16's last digit.
 #
 # ## Graphs
 #
-# A training step starts hundreds of kernels. Once they are this quick, the card can finish each
+# A training step starts hundreds of kernels. Once they are this quick, the GPU can finish each
 # before Python has started the next, and then it waits. The cure is a **CUDA graph**: record the
-# launches of one step, and from then on hand the card the whole list in a single call.
+# launches of one step, and from then on hand the GPU the whole list in a single call.
 #
 # Recording runs nothing. It notes each kernel with its arguments, as they are at that moment.
 #
@@ -258,7 +284,7 @@ assert weights[0] == -1
 
 # %% [markdown]
 # The graph kept the number 1. Of an array it keeps only the address, and the kernel reads whatever
-# is there at the time. So **whatever changes between steps must live in an array**: the rate, the
+# is there at the time. So whatever changes between steps must live in an array: the rate, the
 # loss scale, dropout's step counter, the lengths of the sentences.
 
 
@@ -292,12 +318,48 @@ def replay_on(graph, buffer, batch):
     raise NotImplementedError
 
 
-check(replay_on)
+replay_on = check(replay_on)
 
 # %% [markdown]
-# You began with the slope of $x^2$. You have now built the autograd, each op and its gradient, the
-# model, its training, its search, and the kernels at its heart. The rest of the library is these
-# same ideas, with their edge cases.
+# Here is a graph of one kernel, which finds the length of each sentence, as the padding mask needs.
+# We record it once, and your function replays it on two batches of different shapes.
+
+
+# %%
+@cuda.jit
+def count_tokens(ids, lengths):
+    row = cuda.grid(1)
+    lengths[row] = 0
+    for j in range(ids.shape[1]):
+        lengths[row] += ids[row, j] != 0
+
+
+buffer, lengths, graph = np.zeros((3, 4), int), np.zeros(3, int), Graph()
+graph.record(count_tokens[1, 3], buffer, lengths)
+for batch in (np.array([[5, 6, 7, 3], [8, 3, 0, 0], [9, 4, 3, 0]]), np.array([[7, 3], [3, 0]])):
+    replay_on(graph, buffer, batch)
+    print(f"a batch of shape {batch.shape} has the lengths {lengths}")
+expect(lengths.tolist() == [2, 1, 0], "nothing is left of the first batch")
+
+# %% [markdown]
+# ## Recap
+#
+# - Mixed precision stores activations and gradients in 16 bits, and keeps sums and master weights
+#   in float32. fp16 also needs loss scaling, because its range is narrow.
+# - A tensor core multiplies small matrices in one instruction. Their entries are spread over a
+#   warp's lanes, which exchange numbers by shuffles.
+# - A CUDA graph replays recorded launches without Python. Whatever changes between steps must be
+#   written into the arrays that it recorded.
+#
+# ## Questions
+#
+# 1. bf16 has fewer digits than fp16. Why does it need no loss scaling, and why does it still need
+#    master weights?
+# 2. After an overflow, why do we skip the whole step, and not just the gradients that are `inf`?
+# 3. `row_sum` takes two shuffles. How many would the sum over all 32 lanes take, and with which
+#    partners?
+# 4. A step draws a seed for dropout in Python, and passes it to a kernel as a number. What goes
+#    wrong when that step becomes a graph, and how would you fix it?
 #
 # **Read next:**
 # [`cuda/tensor_core/`](../kernels/minitransformer_kernels/cuda/tensor_core/__init__.py), in the
@@ -305,3 +367,6 @@ check(replay_on)
 # [`cuda/scaling.py`](../kernels/minitransformer_kernels/cuda/scaling.py) for the loss scale, and
 # [`cuda/graphs.py`](../kernels/minitransformer_kernels/cuda/graphs.py). [Running on a
 # GPU](../docs/gpu.md) has the flags.
+
+# %%
+finish()

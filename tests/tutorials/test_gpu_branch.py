@@ -1,7 +1,6 @@
 """The course's kernels: in the model on the emulator, compiled by Numba, and on a card if any."""
 
 import ast
-import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,6 +16,10 @@ from tests.tutorials import TUTORIALS
 
 # Each argument of each kernel: the axes of a float32 array, 0 for a number, or a type and axes.
 KERNELS = {
+    "add": (1, 1, 1),
+    "softmax_by_thread": (2, 2),
+    "pass_along": (1, ("boolean", 0)),
+    "mean_by_block": (2, 1),
     "relu_by_thread": (1, 1),
     "add_relu": (2, 1, 2),
     "layer_norm_by_thread": (2, 1, 1, 0, 2),
@@ -113,8 +116,6 @@ def test_the_model_gives_the_same_states_on_the_kernels(sources, on_card, monkey
 
 
 def is_definition(node):
-    if isinstance(node, ast.Assign):
-        return re.fullmatch("[A-Z_]{2,}", ast.unparse(node.targets[0]))
     return isinstance(node, ast.Import | ast.ImportFrom | ast.FunctionDef)
 
 

@@ -13,7 +13,7 @@ def _steps(rng):
     """Unscaled, the gradients are too small for fp16. The rate is large enough to show them."""
     weights, grads = rng.normal(size=5).astype(np.float32), np.float16(rng.normal(size=5) * 1e-4)
     spoilt = [np.where(np.arange(5) == 3, np.float16(bad), grads) for bad in (np.inf, -np.inf)]
-    return [(weights, g, 2.0**15, 1e4) for g in (grads, *spoilt)]
+    return [(weights, g, 2.0**15, 1e4) for g in (grads, *spoilt)] + [(weights, spoilt[0], 1.0, 0.1)]
 
 
 def _step(weights, grads, scale, rate, overflowed=lambda grads: ~np.isfinite(grads)):
@@ -29,7 +29,7 @@ def _in_a_warp(answer, matrix):
         sums[cuda.laneid] = answer(*matrix.reshape(32, 2)[cuda.laneid])
 
     emulator.launch(kernel, 1, 32)
-    return None if sums[0] is None else sums
+    return None if None in sums else sums
 
 
 def _sums_of(lanes):
