@@ -320,7 +320,8 @@ for name, backwards in versions.items():
 
 # %% [markdown]
 # One bug anywhere spoils the gradient of everything before it. So a check of the whole graph tells
-# you whether there is a bug, and a check of each op tells you where.
+# you whether there is a bug, and a check of each op tells you where. When you run your
+# finished file, its `gradients_agree` checks the whole Transformer in this way before it trains.
 #
 # ## A false alarm
 #

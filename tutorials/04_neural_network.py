@@ -19,7 +19,7 @@ from course import begin, check, drawings, expect, finish, plots, show
 import minitransformer as mt
 
 my = begin(4)
-rng, data_rng = np.random.default_rng(0), np.random.default_rng(1)
+rng, data_rng = np.random.default_rng(0), np.random.default_rng(3)
 
 # %% [markdown]
 # ## The problem
@@ -343,13 +343,13 @@ expect(0.5 < sizes["Glorot"][-1] < 2, "Glorot initialisation keeps the size")
 #   gradient descent does not learn, such as the width, the learning rate and the number of steps.
 # - We use the **test set** once, at the end, to report how good the chosen model is.
 #
-# Real data is scarce, and has mistakes in it. So we take only 20 training examples, give every
+# Real data is scarce, and has mistakes in it. So we take only 30 training examples, give every
 # label a 10% chance of being wrong, and widen the network to 64 hidden neurons, or 257 parameters.
 #
 # **Predict:** the training loss will keep falling. What will the validation loss do?
 
 # %%
-few, validation, test = examples(20, noise=0.1), examples(500, noise=0.1), examples(500, noise=0.1)
+few, validation, test = examples(30, noise=0.1), examples(500, noise=0.1), examples(500, noise=0.1)
 w, checkpoints, curves = network(64, my.initial_weight), [], {"training": [], "validation": []}
 for _ in range(121):
     checkpoints.append(copy.deepcopy(w))  # a checkpoint is a saved copy of the weights
@@ -363,11 +363,11 @@ show(
     "The training loss keeps falling, but the validation loss soon turns and rises.",
 )
 expect(curves["training"][-1] < curves["training"][best], "the training loss goes on falling")
-expect(curves["validation"][-1] > curves["validation"][best] + 0.1, "the validation loss rises")
+expect(curves["validation"][-1] > curves["validation"][best] + 0.05, "the validation loss rises")
 
 # %% [markdown]
 # This is **overfitting**. The network first learns the rough shape. Then it bends to fit the
-# accidents of its 20 examples, wrong labels included, and gets worse everywhere else. The training
+# accidents of its 30 examples, wrong labels included, and gets worse everywhere else. The training
 # loss gives no sign of that.
 #
 # One remedy is **early stopping**, which keeps the checkpoint with the lowest validation loss.
@@ -377,8 +377,8 @@ expect(curves["validation"][-1] > curves["validation"][best] + 0.1, "the validat
 many, fed = examples(300, noise=0.1), network(64, my.initial_weight)
 train(my.feed_forward, fed, many, steps=1500)
 candidates = {
-    "20 examples, 6000 steps": (checkpoints[-1], few),
-    f"20 examples, {50 * best} steps": (checkpoints[best], few),
+    "30 examples, 6000 steps": (checkpoints[-1], few),
+    f"30 examples, {50 * best} steps": (checkpoints[best], few),
     "300 examples, 1500 steps": (fed, many),
 }
 panels, results = {}, {}

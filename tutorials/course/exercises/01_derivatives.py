@@ -182,7 +182,7 @@ EXERCISES = {
         truth=lambda leaves, ops: len(_build(leaves, ops) if leaves else _ladder()),
         run=_run_order,
         mistakes={},
-        errors={TypeError: "Tensors cannot be compared with <, so `sorted` needs a `key`."},
+        errors={TypeError: "If that is about `<`: to compare tensors, `sorted` needs a `key`."},
         otherwise="First collect the tensors by following `inputs`, and then sort them.",
     ),
     "backpropagate": Exercise(
@@ -200,7 +200,7 @@ EXERCISES = {
         },
         errors={
             TypeError: "Is something None? A leaf's `backward` is, and so is a `grad` until set.",
-            AttributeError: "A gradient must come from NumPy: start the loss's with np.ones_like.",
+            AttributeError: "If that is about an int or a float: start from np.ones_like, not 1.",
         },
         otherwise="Give every tensor its own zeros. Then, from the loss backwards, add each "
         "gradient in y.backward(y.grad) to the matching tensor in y.inputs.",
