@@ -71,7 +71,9 @@ def png(figure, caption=""):
         above, image = image, Image.new("RGB", (image.width, image.height + below.height), "white")
         image.paste(above)
         image.paste(below, (0, above.height))
-    image.quantize(256).save(small, "png", optimize=True)
+    # Pillow's default method dulls the colour of a thin line. One k-means pass keeps white white.
+    image = image.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=image.width * image.height)
+    image.save(small, "png", optimize=True)
     return small.getvalue()
 
 

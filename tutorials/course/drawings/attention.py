@@ -143,7 +143,7 @@ def heads(T=5, D=12, H=3):
     if D % H:
         raise ValueError(f"{H} heads cannot share D = {D} features equally")
     d, shown = D // H, sample(H, 4)
-    cell = min(0.17, 4.9 / (2 * D + 4 * d + T), 0.9 / T)
+    cell = min(0.2, 4.9 / (2 * D + 4 * d + T), 0.9 / T)
     shades = np.linspace(0.2, 0.85, H) if H > 1 else np.array([0.4])
     banded = np.tile(shades.repeat(d), (T, 1))
     whole, three = max(D * cell, 1.1), 3 * d * cell + 0.12
@@ -153,7 +153,7 @@ def heads(T=5, D=12, H=3):
     x_y = x_p + max((T + d) * cell / 2 + 0.4, 1.22)
     x_out = x_y + d * cell / 2 + 1.0 + whole / 2
     pitch = T * cell + 0.32
-    tall = pitch * max(3, len(shown))
+    tall = max(pitch * len(shown), 3 * T * cell + 0.3)
     canvas, middle = Canvas(x_out + whole / 2 + 0.25, tall + 1.55), 0.85 + tall / 2
     kinds = {"q": "query", "k": "key", "v": "value"}
 
@@ -179,7 +179,8 @@ def heads(T=5, D=12, H=3):
         for i, colour in enumerate(kinds.values()):
             box = canvas.grid(x_split + (i - 1) * (d * cell + 0.06), y, part, cell, colour)
         canvas.note(x_split, box.top[1] - 0.11, f"head {head}")
-        p = canvas.grid(x_p, y, example_weights(T, T, head), cell, "attention")
+        focus = np.roll(np.eye(T), -row, axis=1)  # each head attends to a different word
+        p = canvas.grid(x_p, y, 0.3 * example_weights(T, T, head) + 0.7 * focus, cell, "attention")
         result = canvas.grid(x_y, y, part, cell, "hidden")
         canvas.arrow((fork, middle), (fork, y), (x_split - three / 2, y))
         canvas.arrow(box.right, p.left)
