@@ -18,7 +18,7 @@ from course.slopes import measured_gradient
 my = begin(5)
 rng = np.random.default_rng(0)
 np.set_printoptions(precision=3, suppress=True)
-show(drawings.architecture("output"), "This chapter builds the model's output and its loss.")
+show(drawings.architecture("output"), "This chapter turns the model's word scores into a loss.")
 
 # %% [markdown]
 # ## From scores to probabilities
@@ -40,7 +40,8 @@ show(drawings.architecture("output"), "This chapter builds the model's output an
 
 # %%
 words, s = ["dog", "cat", "ball"], np.array([2.0, 1.0, 0.0])
-stages = {"scores": s, "their exponentials": np.exp(s), "divided by the total": my.softmax(s)}
+e = np.exp(s)
+stages = {"scores": s, "their exponentials": e, "divided by the total": e / e.sum()}
 figure, axes = subplots(3, width=8, height=2.5)
 for panel, (title, values) in zip(axes, stages.items(), strict=True):
     panel.bar_label(panel.bar(words, values, color=drawings.COLOURS["output"]), fmt="%.3f")
@@ -167,7 +168,7 @@ expect(np.allclose(my.softmax_backward(p, dp), dp @ jacobian), "the two gradient
 figure, axes = subplots(width=5.5, height=2.8)
 grid = np.linspace(0.02, 1, 100)
 axes.plot(grid, -np.log(grid), color="grey")
-for word, x, y in zip(words, p, -my.log_softmax(s), strict=True):
+for word, x, y in zip(words, p, -np.log(p), strict=True):
     axes.plot(x, y, "o", color=drawings.COLOURS["output"])
     axes.text(x + 0.02, y + 0.1, f"{y:.3f} if the label is {word}")
 axes.set(xlabel="probability given to the label", ylabel="loss", xlim=(0, 1.1))

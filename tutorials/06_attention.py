@@ -13,7 +13,7 @@
 
 # %%
 import numpy as np
-from course import begin, check, drawings, expect, finish, heatmap, show, subplots
+from course import begin, check, drawings, expect, finish, heatmap, ours, show, subplots
 from course.slopes import measured_gradients
 
 my = begin(6)
@@ -38,7 +38,7 @@ show(drawings.architecture("attention"), "The model uses attention in three plac
 # 3. Multiply each value by its weight, and add them up. The result is a **weighted average**.
 
 # %%
-show(drawings.qkv(2, 3, 2), "Each of two queries scores three keys, and averages their values.")
+show(drawings.qkv(3, 5, 4), "Each of T = 3 queries scores S = 5 keys, and averages their values.")
 
 # %% [markdown]
 # Here is an example with d = 2. A key's two features mean "I am an animal" and "I am an action",
@@ -136,8 +136,8 @@ expect(slopes["unscaled"] < 0.001 and slopes["scaled"] > 0.15, "scaling keeps th
 words, ids = ["the", "dog", "runs", "(pad)"], np.array([[5, 8, 6, my.PAD]])
 masks = {
     "no mask": np.ones((4, 4), bool),
-    "padding mask": np.broadcast_to(my.padding_mask(ids), (1, 1, 4, 4))[0, 0],
-    "causal mask": my.causal_mask(4),
+    "padding mask": np.broadcast_to(ours.padding_mask(ids)[0, 0], (4, 4)),
+    "causal mask": ours.causal_mask(4),
 }
 figure, axes = subplots(3, width=10, height=2.9)
 for panel, (name, mask) in zip(axes, masks.items(), strict=True):
@@ -194,11 +194,14 @@ check("attention_weights")
 # mask?
 
 # %%
-figure, axes = subplots(3, width=10, height=2.9)
-for panel, (name, mask) in zip(axes, masks.items(), strict=True):
-    p = my.attention_weights(np.zeros((4, 2)), rng.normal(size=(4, 2)), mask)
+yours = {"padding mask": my.padding_mask(ids), "causal mask": my.causal_mask(4)}
+zeros, keys = np.zeros((1, 1, 4, 2)), rng.normal(size=(1, 1, 4, 2))  # B and H are 1
+figure, axes = subplots(2, width=7, height=2.9)
+for panel, (name, mask) in zip(axes, yours.items(), strict=True):
+    p = my.attention_weights(zeros, keys, mask)[0, 0]
     heatmap(panel, p, name, "query i", "key j", words, words, digits=2, top=1)
-    expect(np.allclose(p, mask / mask.sum(-1, keepdims=True)), "the visible keys share the weight")
+    shares = masks[name] / masks[name].sum(-1, keepdims=True)
+    expect(np.allclose(p, shares), "the visible keys share the weight equally")
 show(figure, "Hidden keys get no weight, and each row still adds up to 1.")
 
 # %% [markdown]
@@ -220,7 +223,7 @@ expect(np.allclose(y, [[2, 2], [1, 4]], atol=0.05), "the results are those that 
 #
 # We are given `dy`, and want `dq`, `dk` and `dv`. We go back through the three steps, the last one
 # first. Each time we ask the same question: where was this number used, and what was it multiplied
-# by there?
+# by there? The picture shows the route, and we then derive each of its formulas.
 
 # %%
 show(drawings.attention_gradients(), "The gradient flows back through each step of attention.")

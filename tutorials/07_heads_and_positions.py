@@ -11,7 +11,7 @@
 
 # %%
 import numpy as np
-from course import begin, check, drawings, expect, finish, heatmap, show, subplots
+from course import begin, check, drawings, expect, finish, heatmap, ours, show, subplots
 
 my = begin(7)
 rng = np.random.default_rng(0)
@@ -63,7 +63,7 @@ show(drawings.heads(3, 4, 2), "Each head attends with its own slice of the featu
 
 # %%
 x = np.array([[[11, 12, 13, 14], [21, 22, 23, 24], [31, 32, 33, 34]]])  # (1, 3, 4)
-split = my.split_heads(x, 2)
+split = ours.split_heads(x, 2)
 print(f"x:\n{x[0]}\nhead 0:\n{split[0, 0]}\nhead 1:\n{split[0, 1]}")
 
 # %% [markdown]
@@ -307,7 +307,7 @@ for name, positions in encodings.items():
 # Without positions, the model knows which digits are in the bag, so it beats blind guessing. It can
 # go no further, and it has to give both of the 1s the same answer. With either kind of positions,
 # it solves the task. The paper also found little difference between the two. Let us see where the
-# heads look, on average over the test digits.
+# heads look. Each picture is an average over both heads and all the test examples.
 
 # %%
 figure, axes = subplots(3, width=10, height=3)
@@ -319,7 +319,7 @@ for panel, (name, w) in zip(axes, models.items(), strict=True):
     heatmap(panel, p, name, "query position", "key position", digits=2, top=1)
     if name != "no positions":
         expect(list(p.argmax(-1)) == [4, 3, 2, 1, 0], "the heads look at the mirror position")
-show(figure, "With positions, the heads learn to look at the mirror position. Both are averaged.")
+show(figure, "With positions, the heads learn to look at the mirror position.")
 
 # %% [markdown]
 # Nobody told the model to look there. That pattern came out of the gradients that you wrote.
