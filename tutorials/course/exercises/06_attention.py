@@ -67,7 +67,7 @@ def _inputs(rng):
     """q, k, v and a mask, under which every query sees a key."""
     padding = np.arange(5) < np.array([5, 3])[:, None, None, None]
     for batch, T, S, d, mask in [
-        ((), 2, 3, 2, np.tri(2, 3, 1, bool)),
+        ((), 2, 3, 2, ~np.eye(2, 3, 1, bool)),
         ((), 3, 3, 3, np.tri(3, dtype=bool)),
         ((2, 3), 4, 5, 6, padding),
         ((2, 2), 2, 2, 2, np.tri(2, dtype=bool)),
