@@ -35,7 +35,7 @@ def doubles_in_place(x):
         (lambda x: None, "Is a `return` missing?"),
         (lambda x: x.nothing, "raised AttributeError"),
         (lambda x: "three", "should return numbers"),
-        (lambda x: x[:1], "For x of shape (2,), the result has shape (1,), not (2,). Advice."),
+        (lambda x: x[:1], "has shape (1,), but should have (2,), for x of shape (2,). Advice."),
         (lambda x: (x - x) / 0, "NaN"),
         (lambda x: x / 0, "infinity"),
         (doubles_in_place, "changed an array"),

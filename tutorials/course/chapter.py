@@ -170,8 +170,12 @@ def _watch_for_crashes():
         usual(*error)
         explain()
 
+    def after_cell(cell):
+        if isinstance(cell.error_in_exec, Exception):
+            explain()
+
     ipython = sys.modules.get("IPython")
     if shell := ipython and ipython.get_ipython():
-        shell.events.register("post_run_cell", lambda cell: cell.error_in_exec and explain())
+        shell.events.register("post_run_cell", after_cell)
     else:
         sys.excepthook = after_script
