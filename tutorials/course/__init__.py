@@ -6,14 +6,13 @@ import sys
 import one_file as ours
 
 from course.chapter import begin, begin_cuda, check, expect, finish
-from course.figures import draw_graph, heatmap, show, subplots
+from course.figures import heatmap, show, subplots
 from course.slopes import measured_gradient
 
 __all__ = [
     "begin",
     "begin_cuda",
     "check",
-    "draw_graph",
     "drawings",
     "expect",
     "finish",
