@@ -25,7 +25,7 @@ import math
 
 import numpy as np
 from course import begin, begin_cuda, check, drawings, expect, finish, gpu, show, subplots
-from course.accesses import draw_readers
+from course.accesses import draw_readers, draw_reduction
 from course.toy import train_translator
 from minitransformer_kernels import emulator
 from minitransformer_kernels.emulator import cuda  # without the course: from numba import cuda
@@ -230,19 +230,8 @@ scratch = np.array([3.0, 1, 4, 1, 5, 9, 2, 6])
 rounds = {"at the start": scratch.copy()}
 for half in (4, 2, 1):
     scratch[:half] += scratch[half : 2 * half]
-    rounds[f"after half = {half}"] = np.where(np.arange(8) < half, scratch, np.nan)
-
-figure, axes = subplots(width=6.5, height=2.8)
-for row, (entries, half) in enumerate(zip(rounds.values(), (4, 2, 1, 0), strict=True)):
-    box = {"boxstyle": "round", "facecolor": "white", "edgecolor": drawings.COLOURS["attention"]}
-    for me in np.flatnonzero(~np.isnan(entries)):
-        axes.text(me, row, f"{entries[me]:.0f}", ha="center", va="center", bbox=box)
-        if half:
-            axes.plot([me, me % half], [row, row + 1], color=drawings.COLOURS["hidden"])
-axes.set_yticks(range(4), rounds)
-axes.set(
-    xlabel="entry of scratch, and the thread that writes it", xlim=(-0.5, 7.5), ylim=(3.4, -0.4)
-)
+    rounds[f"after half = {half}"] = scratch[:half].copy()
+figure = draw_reduction(rounds)
 show(figure, "In each round of a tree reduction, thread me adds entry me + half to entry me.")
 
 # %% [markdown]
@@ -368,7 +357,7 @@ expect(with_kernels == with_numpy and difference < 1e-3, "the kernels translate 
 # The words are the same. The numbers differ in their last digits, because float32 rounds after each
 # addition, and a tree adds in a different order from NumPy.
 #
-# Even on a GPU, this is no faster than NumPy: each call copies a small array to the GPU and back.
+# Do not expect this to be fast, even on a GPU: each call copies a small array to the GPU and back.
 # The library keeps all its arrays on the GPU from start to end.
 #
 # ## The library does the same

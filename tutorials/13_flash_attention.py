@@ -246,9 +246,10 @@ expect(counts.sum() == predicted, "each visible pair of tiles loads one tile of 
 # block that needs it.
 #
 # How does that compare with three separate kernels, for the scores, the softmax and the weighted
-# average? Suppose that they use tiles just as well. They still have to write the scores, read them,
-# write the weights and read those, which is $4 T^2$ more accesses. We count your kernels with no
-# mask, and add that to get the third line.
+# average? Suppose that they read `q`, `k` and `v` no more than your tiled kernel does. They still
+# have to write the scores, read them, write the weights and read those, which is $4 T^2$ more
+# accesses. We count both of your kernels with no mask, and add $4 T^2$ to the tiled one's count to
+# get the third line.
 
 # %%
 lengths, d, traffic = np.array([16, 32, 48, 64]), 16, {title: [] for title in plans}
@@ -266,7 +267,7 @@ for title, counts in traffic.items():
     print(f"T = {T}, {title}: {counts[-1]:,}")
 axes.set(xlabel="tokens T", ylabel="reads and writes", xticks=lengths)
 axes.legend()
-show(figure, "Fusion alone adds traffic here. Fusion with tiles needs the least.")
+show(figure, "Fusion without tiles makes the most traffic, and fusion with tiles the least.")
 expect(traffic["tiled"][-1] == 2 * T * T * d // TILE + 2 * T * d, "tiles divide the reads by 16")
 
 # %% [markdown]
