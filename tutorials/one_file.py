@@ -5,6 +5,7 @@ In shapes, B is the batch, S and T the source's and target's lengths, D the mode
 heads, d = D / H, and V the vocabulary. `dx` is the gradient of the loss with respect to `x`."""
 
 import argparse
+import os
 import re
 import sys
 import unicodedata
@@ -14,6 +15,8 @@ from itertools import count
 from pathlib import Path
 from types import SimpleNamespace as Weights  # a holder of named parts, as in w.query.bias
 
+if __name__ == "__main__":  # with matrices this small, threads mostly wait for one another
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import numpy as np
 
 PAD, UNK, BOS, EOS = 0, 1, 2, 3  # the ids of padding, an unknown word, and a sentence's two ends
@@ -22,7 +25,6 @@ HELD_OUT, MAX_WORDS, MAX_VOCABULARY = 200, 50, 8000
 Array, Rng = np.ndarray, np.random.Generator | None  # an rng of None turns dropout off
 
 
-# ---- Automatic differentiation (chapters 1 to 3) ----
 class Tensor:
     """An array that remembers which tensors made it, and how to send its gradient back to them."""
 
@@ -300,7 +302,7 @@ def embed(ids: Array, model: Weights, rng: Rng) -> Tensor:
 
 
 def encode(source: Array, model: Weights, rng: Rng = None) -> Tensor:
-    """The memory (B, S, D): `embed`, then each layer's self_attention and feed_forward, with rng."""
+    """(B, S, D): `embed`, then each layer's self_attention and feed_forward. Pass rng on."""
     x, mask = embed(source, model, rng), padding_mask(source)
     for w in model.encoder:
         update = multi_head_attention(x, x, mask, w.self_attention.layer)
@@ -345,9 +347,8 @@ def words_of(line: str) -> list[str]:
 
 
 def new_vocabulary(sentences: list[list[str]]) -> dict[str, int]:
-    counts = Counter(word for words in sentences for word in words)
-    words = [word for word, _ in counts.most_common(MAX_VOCABULARY)]
-    return {word: i for i, word in enumerate(["(pad)", "(unknown)", "(start)", "(end)", *words])}
+    common = Counter(word for words in sentences for word in words).most_common(MAX_VOCABULARY)
+    return {w: i for i, w in enumerate(["(pad)", "(unknown)", "(start)", "(end)", *dict(common)])}
 
 
 def to_ids(sentences: list[list[str]], vocabulary: dict[str, int]) -> Array:
@@ -399,24 +400,25 @@ def train(pairs: list, vocabulary: dict, model: Weights, steps: int, rng: Rng) -
 def gradients_agree(rng: Rng) -> bool:
     """Whether a tiny model's gradient predicts the slope of its loss along a random line."""
     model, ids = new_model(7, rng, D=8), np.array([[4, 5, 4, EOS], [6, EOS, PAD, PAD]])
-    line = {w: rng.normal(size=(2, *w.data.shape)) / 2 for w in parameters(model).values()}
+    line = {w: (w.data, rng.normal(size=w.data.shape)) for w in parameters(model).values()}
 
     def loss_at(distance: Array) -> Tensor:
         for w, (start, direction) in line.items():
             w.data = start + distance * direction
         return batch_loss(ids, ids, model, np.random.default_rng(0))  # the same dropout each time
 
-    measured = measured_slope(lambda x: loss_at(x).data, np.zeros(1), np.ones(1))
-    backpropagate(loss_at(np.zeros(1)))
-    return np.isclose(measured, sum((w.grad * line[w][1]).sum() for w in line), atol=1e-6)
+    backpropagate(loss_at(here := np.array([0.1])))  # at the start, gains of 1 would hide mistakes
+    slope = sum((w.grad * direction).sum() for w, (_, direction) in line.items())
+    return np.isclose(slope, measured_slope(lambda x: loss_at(x).data, here, np.ones(1)), atol=1e-6)
 
 
 def beam_search(predict: Callable, beam: int, limit: int, alpha: float = 0.6) -> list[int]:
     """The ids, without BOS or EOS, of the best finished prefix, or else of the best live one.
     Up to `limit` times, add one id to the live prefixes and keep the `beam - len(finished)` best.
     `predict` maps prefixes (n, length), which begin with BOS, to log-probabilities (n, V)."""
-    live, finished = [(0.0, [BOS])], []  # each entry is a log-probability and its ids
-    for length in range(1, limit + 1):
+    live, finished, length = [(0.0, [BOS])], [], 0  # each entry is a log-probability and its ids
+    while live and length < limit:
+        length += 1
         candidates, prefixes = [], np.array([ids for _, ids in live])
         for (total, ids), log_p in zip(live, predict(prefixes), strict=True):
             for word in np.argsort(log_p)[-beam:]:  # no other word could be among the best
@@ -425,8 +427,6 @@ def beam_search(predict: Callable, beam: int, limit: int, alpha: float = 0.6) ->
         penalty = ((5 + length) / 6) ** alpha  # or short translations would always win
         finished += [(total / penalty, ids[:-1]) for total, ids in best if ids[-1] == EOS]
         live = [(total, ids) for total, ids in best if ids[-1] != EOS]
-        if not live:
-            break
     _, ids = max(finished or live)
     return ids[1:]
 

@@ -1,110 +1,255 @@
 """Checks for chapter 11."""
 
+from collections import Counter
+from functools import partial
+from itertools import product
+
 import numpy as np
+import sacrebleu
 
 import minitransformer as mt
-from course.checking import Exercise, Hint
+from course import ours
+from course.checking import NO_RETURN, Exercise, Hint
 from minitransformer.decoding.beam import length_penalty
-from minitransformer.scoring.bleu_chrf import score
 
-_EOS = 3
-
-
-def _counting_down(prefix):
-    """Likes 6, 5, 4 and then EOS, and would carry on after that."""
-    if len(prefix) > 50:
-        raise Hint("It never stops. End at EOS, or at `limit` tokens.")
-    return -1.0 - abs(np.arange(8) - ((prefix[-1] if len(prefix) else 7) - 1) % 8)
+BOS, EOS = ours.BOS, ours.EOS
+_V, _LONGEST = 6, 8
 
 
-def _greedy(next_log_p, limit, eos=_EOS):
-    def step(prefixes, parents):
-        return np.array([next_log_p(prefix) for prefix in prefixes])
+def _random_model(rng):
+    """A `predict` whose answer depends on a prefix's length and on its last two ids."""
+    logits = rng.normal(size=(_LONGEST, _V, _V, _V))
+    logits[..., BOS] -= 20
+    table = ours.log_softmax(logits)
 
-    return list(mt.beam_search(step, [limit], eos, beam=1)[0][0].tokens)
+    def predict(prefixes):
+        if len(prefixes) == 0:
+            raise Hint("It called predict with no prefixes. Stop when none is live.")
+        if not (isinstance(prefixes, np.ndarray) and prefixes.ndim == 2):
+            raise Hint(
+                "predict takes a 2-D array, with a prefix in each row, even if there is one."
+            )
+        if not prefixes.size or (prefixes[:, 0] != BOS).any():
+            raise Hint("Every prefix that you give to predict must begin with BOS.")
+        if prefixes.shape[1] > _LONGEST:
+            raise Hint("The search must stop after `limit` ids, even if no EOS has come.")
+        return table[prefixes.shape[1] - 1, prefixes[:, -2:][:, 0], prefixes[:, -1]]
+
+    return predict
 
 
-def _finished(rng):
-    finished = [(-2.0, [4, 3]), (-2.6, [4, 5, 6, 7, 8, 3]), (-9.0, [5, 3]), (-3.6, [6] * 11 + [3])]
-    return [(finished, alpha) for alpha in (1.0, 0.0, 0.6, 2.0)]
+def _searches(rng, count, *settings):
+    """One case holds many searches, because two different rules often agree on a single one."""
+    columns = [[_random_model(rng) for _ in range(count)]]
+    columns += [rng.choice(choices, count).tolist() for choices in settings]
+    return [(list(zip(*columns, strict=True)),)]
 
 
-def _ranked_by(rank):
-    return lambda finished, alpha: max(finished, key=lambda f: rank(f[0], len(f[1]), alpha))[1]
+def _run_searches(search, searches):
+    results = np.full((len(searches), _LONGEST + 2), -1)
+    for row, arguments in zip(results, searches, strict=True):
+        ids = search(*arguments)
+        if ids is None:
+            raise Hint(NO_RETURN)
+        if not all(isinstance(i, int | np.integer) for i in ids):
+            raise Hint("Return only the best translation's ids, as a list of integers.")
+        if BOS in ids or EOS in ids:
+            raise Hint(f"Leave the {'BOS' if BOS in ids else 'EOS'} out of the result.")
+        row[: len(ids)] = ids
+    return results
+
+
+def _search(predict, beam, limit, alpha=0.6, *, shrink=True, extra=0, choose=max, memory=1):
+    """Beam search over every extension. Each keyword makes a mistake."""
+    live, finished = [(0.0, (BOS,))], []
+    for length in range(1, limit + 1):
+        rows = zip(live, predict(np.array([ids for _, ids in live])).tolist(), strict=True)
+        grown = [(memory * t + row[w], (*ids, w)) for (t, ids), row in rows for w in range(_V)]
+        live = []
+        for total, ids in sorted(grown)[::-1][: beam - shrink * len(finished)]:
+            if ids[-1] == EOS:
+                finished.append((total / length_penalty(length + extra, alpha), ids[:-1]))
+            else:
+                live.append((total, ids))
+        if not live:
+            break
+    return list(choose(finished or live)[1][1:])
+
+
+def _each(search=_search, **mistake):
+    return partial(_run_searches, partial(search, **mistake))
+
+
+def _word_cases(rng):
+    words = rng.choice(list("abc"), 12).tolist()
+    return [(list("ababc"), 2), (list("ab"), 3), *((words, n) for n in (1, 2, 3, 4))]
+
+
+def _run_ngrams(answer, words, n):
+    """The count of every possible n-gram."""
+    counts = answer(words, n)
+    if not isinstance(counts, Counter):
+        raise Hint("Return a Counter. Counter(things) counts how often each thing occurs.")
+    for key in counts:
+        if not isinstance(key, tuple) or len(key) != n:
+            raise Hint(
+                f"Each key must be a tuple of n words, but {words} with {n = } gave {key!r}."
+            )
+    return [counts[key] for key in product("abc", repeat=n)]
+
+
+def _counts(words, n):
+    runs = list(zip(*(words[i:] for i in range(n)), strict=False))
+    return _run_ngrams(lambda *_: Counter(runs), words, n)
 
 
 def _texts(rng):
-    outputs = ["a b c d e a b", "f g h i j"]
-    short, long = ["a b c d e", "f g h i k"], ["a b c d e a b x y z", "f g h i k l"]
-    return [[[text.split() for text in side] for side in (outputs, refs)] for refs in (long, short)]
+    def case(outputs, references):
+        return tuple([list(text) for text in side.split(" ")] for side in (outputs, references))
+
+    yield case("abcdx", "abcde")
+    yield case("abcdeab fghij", "abcdeabxyz fghikl")  # too short
+    yield case("abcdeab fghij", "abcde fghik")  # too long, and with n-grams to clip
+    yield case("abcd fg", "abcd fg")  # a sentence that has no 4-gram
+    yield case("abcde fghij", "fghij abcde")  # matches only in the other sentence
+    yield from (case("abcxe", "abcde"), case("abc", "abc"), case("", "abcd"))  # these score 0
+    references = [rng.choice(list("abcdef"), n).tolist() for n in rng.integers(6, 15, 8)]
+    yield [[w for w in words if rng.random() < 0.9] for words in references], references
 
 
-def _bleu(outputs, references):
-    return score(*([" ".join(words) for words in side] for side in (outputs, references))).bleu
+def _scored(outputs, references):
+    texts, truths = ([" ".join(words) for words in side] for side in (outputs, references))
+    return sacrebleu.corpus_bleu(texts, [truths], tokenize="none", smooth_method="none")
 
 
-def _brevity(outputs, references):
-    return np.exp(1 - sum(map(len, references)) / sum(map(len, outputs)))
+def _bleu(*sides):
+    return _scored(*sides).score
+
+
+def _with(formula):
+    """BLEU by another formula, from sacrebleu's counts. It must not be 0, which proves nothing."""
+    return lambda *sides: formula(_scored(*sides)) or np.inf
+
+
+def _unclipped(outputs, references):
+    scored, matched = _scored(outputs, references), np.zeros(4)
+    for n, (output, reference) in product(range(4), zip(outputs, references, strict=True)):
+        known = ours.ngrams(reference, n + 1)
+        matched[n] += sum(c for gram, c in ours.ngrams(output, n + 1).items() if gram in known)
+    return 100 * scored.bp * np.prod(matched / scored.totals) ** 0.25
+
+
+def _cache_cases(rng):
+    for H, t, d in (1, 1, 2), (2, 0, 3), (3, 3, 3), (2, 5, 4):
+        yield *rng.normal(size=(3, 1, H, 1, d)), *rng.normal(size=(2, 1, H, t, d))
 
 
 def _attend(q, keys, values):
-    tensors = (mt.Tensor(x.reshape(1, -1, 1, len(q))) for x in (q, keys, values))
-    return mt.ops.attention(*tensors).data.ravel()
+    tensors = (mt.Tensor(x.swapaxes(1, 2)) for x in (q, keys, values))
+    return mt.ops.attention(*tensors).data.swapaxes(1, 2)
 
 
 def _cached(q, k, v, keys, values):
-    keys, values = np.vstack([keys, k]), np.vstack([values, v])
+    keys, values = np.append(keys, k, 2), np.append(values, v, 2)
     return _attend(q, keys, values), keys, values
 
 
 EXERCISES = {
     "greedy": Exercise(
-        cases=lambda rng: [(_counting_down, 10), (_counting_down, 2)],
-        truth=_greedy,
+        cases=lambda rng: _searches(rng, 40, [1, 3, 6]),
+        truth=_each(lambda predict, limit: _search(predict, 1, limit)),
+        run=_run_searches,
         mistakes={
-            "Keep the EOS at the end.": lambda *case: [t for t in _greedy(*case) if t != _EOS],
-            "Stop once you have written EOS.": lambda *case: _greedy(*case, eos=-1),
-            "Stop at `limit` tokens, even with no EOS.": lambda model, limit: _greedy(model, 50),
-            "That is one token more than `limit`.": lambda model, limit: _greedy(model, limit + 1),
-        },
-        otherwise="Start from an empty list, and append np.argmax of each answer.",
-    ),
-    "best_finished": Exercise(
-        cases=_finished,
-        truth=_ranked_by(lambda log_p, length, alpha: log_p / length_penalty(length, alpha)),
-        mistakes={
-            "The shortest won. Divide log P by the penalty, so that length is forgiven.": (
-                _ranked_by(lambda log_p, length, alpha: log_p)
+            "It can write one id more than `limit`.": (
+                _each(lambda predict, limit: _search(predict, 1, limit + 1))
             ),
-            "That is the worst. Scores are negative, and the best is the nearest to 0.": (
-                _ranked_by(lambda log_p, length, alpha: -log_p / length_penalty(length, alpha))
+            "It stops one id before `limit`. The BOS does not count.": (
+                _each(lambda predict, limit: _search(predict, 1, limit - 1))
             ),
         },
-        otherwise="Use max with a key, and mind the brackets in ((5 + length) / 6) ** alpha.",
+        otherwise="Start from [BOS], and append the argmax of predict's one row until it is EOS.",
     ),
-    "corpus_bleu": Exercise(
+    "beam_search": Exercise(
+        cases=lambda rng: [
+            *_searches(rng, 120, [1, 2, 3, 4, 5], [1, 2, 4, 6, 6], [0, 0.6, 2, 2, 3, 3]),
+            *_searches(rng, 30, [4], [6]),
+        ],
+        truth=_each(),
+        run=_run_searches,
+        mistakes={
+            "That is greedy search. Keep `beam` candidates, not one.": (
+                _each(lambda predict, beam, *rest: _search(predict, 1, *rest))
+            ),
+            "Each finished translation uses up a place: keep beam - len(finished) candidates.": (
+                _each(shrink=False)
+            ),
+            "The length penalty is missing. Divide a finished translation's total by it.": (
+                _each(lambda *arguments: _search(*arguments[:3], 0))
+            ),
+            "Divide by the length penalty. Multiplying makes long translations lose by more.": (
+                _each(lambda predict, beam, limit, alpha=0.6: _search(predict, beam, limit, -alpha))
+            ),
+            "The length in the penalty is 1 too large. It counts the EOS, but not the BOS.": (
+                _each(extra=1)
+            ),
+            "The length in the penalty is 1 too small. It counts the EOS too.": _each(extra=-1),
+            "That is the worst translation. The best score is the largest.": _each(choose=min),
+            "Rank a candidate by its prefix's total plus the word's log-probability.": (
+                _each(memory=0)
+            ),
+        },
+        errors={ValueError: "Prefixes that are live have one length, and `finished` may be empty."},
+        otherwise="Follow the chapter's rules in order, and compare each round with its table.",
+    ),
+    "ngrams": Exercise(
+        cases=_word_cases,
+        truth=_counts,
+        run=_run_ngrams,
+        mistakes={
+            "The last n-gram is missing. There are len(words) - n + 1 of them.": (
+                lambda words, n: _counts(words[:-1], n)
+            ),
+            "An n-gram that occurs twice must be counted twice.": (
+                lambda words, n: np.minimum(_counts(words, n), 1)
+            ),
+        },
+        errors={TypeError: "A list cannot be a key. Turn each slice into a tuple."},
+        otherwise="N-grams overlap: one starts at every position that leaves room for n words.",
+    ),
+    "bleu": Exercise(
         cases=_texts,
         truth=_bleu,
         mistakes={
+            "BLEU runs from 0 to 100. Multiply by 100.": _with(lambda s: s.score / 100),
+            "Take the geometric mean: the fourth root of the precisions' product.": (
+                _with(lambda s: s.bp * np.mean(s.precisions))
+            ),
             "That is the mean of the sentences' scores. Add up the counts first.": (
                 lambda *sides: np.mean([_bleu([a], [b]) for a, b in zip(*sides, strict=True)])
             ),
-            "The brevity penalty is missing.": lambda *sides: _bleu(*sides) / _brevity(*sides),
+            "The brevity penalty is missing.": _with(lambda s: s.score / s.bp),
             "A long output gets no bonus: the brevity penalty is at most 1.": (
-                lambda *sides: _bleu(*sides) * _brevity(*sides)
+                _with(lambda s: s.score / s.bp * np.exp(1 - s.ref_len / s.sys_len))
             ),
+            "Clip the matches: an n-gram counts only as often as its reference has it.": _unclipped,
         },
-        otherwise="Are the matches clipped, the mean geometric, and the scale 0 to 100?",
+        errors={
+            ZeroDivisionError: "Outputs may be empty, or too short for a 4-gram. BLEU is then 0.",
+            ValueError: "If there is no match for some n, BLEU is 0.",
+        },
+        otherwise="For each n, add up the matches and the outputs' n-grams over all the pairs.",
     ),
     "cached_attention": Exercise(
-        cases=lambda rng: [(*rng.normal(size=(3, 4)), *rng.normal(size=(2, 5, 4)))],
+        cases=_cache_cases,
         truth=_cached,
         mistakes={
             "A token sees itself too. Add k and v to the cache before you attend.": (
                 lambda q, k, v, keys, values: (_attend(q, keys, values), keys, values)
             ),
-            "The scores still need dividing by sqrt(d).": lambda q, *rest: _cached(2 * q, *rest),
+            "Put the newest key and value last, so that the cache stays in order.": (
+                lambda q, k, v, keys, values: _cached(q, keys, values, k, v)
+            ),
         },
-        otherwise="np.vstack adds a row. The cache holds only the past, so no mask is needed.",
+        otherwise="Join along axis 2, which is time. The query may see every key.",
     ),
 }
