@@ -152,7 +152,7 @@ def test_what_counts_as_blank(file, said, old, new, words):
 def test_a_change_to_a_given_part_is_pointed_out(file, said):
     file.write_text(program_with() + "\n# A comment.\n")
     begin(1)
-    assert "differ" not in said()
+    assert "differ from ours" not in said()
     file.write_text(program_with() + "\ndef add_backward(a, b, dy):\n    return dy, dy\n")
     begin(1)
     assert "differ from ours: add_backward." in said()
@@ -170,6 +170,14 @@ def test_expect_blames_a_failing_function_or_else_fails(file, said):
     assert not said()
     expect(False, "the loss falls")
     assert said().endswith("fails its check: relu (chapter 4).")
+
+
+def test_the_last_cell_repeats_the_hints_of_any_chapter(file, said):
+    file.write_text(program_with(relu="pass"))
+    begin(9)
+    said()
+    finish()
+    assert "Your relu (chapter 4) fails its check. It returned nothing." in said()
 
 
 def test_a_side_exercise(fresh_chapter, said):
@@ -212,6 +220,7 @@ def test_a_crash_is_followed_by_the_failing_functions(file):
     result = python("-c", "import course; course.begin(9).relu(1) + 1")
     traceback, _, after = result.stderr.partition("TypeError")
     assert result.returncode and "Traceback" in traceback and "relu (chapter 4)" in after
+    assert "`return` missing" in after
 
 
 @pytest.mark.slow

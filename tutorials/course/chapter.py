@@ -63,6 +63,8 @@ def _begin(source, chapter):
             "The chapter uses yours, so its results may differ from its text."
         )
     _progress(source)
+    for name in program.having(WRONG):
+        say(f"Your {_titled(name)} fails its check. The chapter uses it all the same.")
     _watch_for_crashes()
     return program.module
 
@@ -127,33 +129,37 @@ def expect(condition, claim):
 
 
 def finish():
-    """Say how far the learner has come."""
+    """Say how far the learner has come, and repeat each hint where it is easy to find."""
     for source, program in programs.items():
         if _refreshed(program):
             _progress(source)
+    for name, hint in _failing().items():
+        say(f"Your {_titled(name)} fails its check.{hint}")
 
 
 def _progress(source):
     program, chapter = programs[source], chapters[source]
-    done, total = program.having(CORRECT), len(program.blanks)
-    filled = 20 * len(done) // max(total, 1)
-    line = f"[{'#' * filled}{'.' * (20 - filled)}] {len(done)} of {total} functions are yours."
+    done, total = len(program.having(CORRECT)), len(program.blanks)
+    filled = 20 * done // total
+    line = f"[{'#' * filled}{'.' * (20 - filled)}] {done} of {total} functions are yours."
     if left := [name for name in program.having(BLANK) if program.blanks[name] == chapter]:
         line += f" To write in this chapter: {', '.join(left)}."
     say(line)
-    for name in program.having(WRONG):
-        taught = program.blanks[name]
-        hint = "" if taught == chapter else program.verdicts[name].removeprefix(WRONG)
-        say(f"Your {name} (chapter {taught}) fails its check, and is used as it is.{hint}")
 
 
 def _failing():
-    names = [name for program in programs.values() for name in program.having(WRONG)]
-    return names + [name for name, said in side_verdicts.items() if said.startswith(WRONG)]
+    """The hint for each function of the learner's that fails its check."""
+    verdicts = [pair for program in programs.values() for pair in program.verdicts.items()]
+    verdicts += side_verdicts.items()
+    return {name: said.removeprefix(WRONG) for name, said in verdicts if said.startswith(WRONG)}
+
+
+def _titled(name):
+    return f"{name} (chapter {int(home(name)[:2])})"
 
 
 def _blame():
-    names = ", ".join(f"{name} (chapter {int(home(name)[:2])})" for name in _failing())
+    names = ", ".join(map(_titled, _failing()))
     return f"The likely cause is code of yours that fails its check: {names}."
 
 
@@ -164,6 +170,8 @@ def _watch_for_crashes():
     def explain():
         if _failing():
             print(wrap(_blame()), file=sys.stderr)
+        for name, hint in _failing().items():
+            print(wrap(f"{name}:{hint}"), file=sys.stderr)
 
     def after_script(*error, usual=sys.excepthook):
         sys.stdout.flush()

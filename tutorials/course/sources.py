@@ -3,11 +3,17 @@
 import ast
 import os
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from course.checking import exercises, home
 
 TUTORIALS = Path(__file__).resolve().parents[1]
+
+
+@cache
+def _parsed(path):
+    return ast.parse(path.read_bytes())
 
 
 @dataclass(frozen=True)
@@ -19,7 +25,7 @@ class Source:
     start: str  # the command that makes that file
 
     def tree(self):
-        return ast.parse(self.path.read_bytes())
+        return _parsed(self.path)
 
     def blanks(self):
         """The functions that the learner writes, each with its chapter's number."""
