@@ -4,21 +4,38 @@ import numpy as np
 
 from course.checking import Exercise
 
-_FOLLOWERS = {  # in a sentence of two words: may open, may take a word, may close
-    "": (1, 1, 0),
-    "(S (NP": (1, 1, 0),
-    "(S (NP dogs": (1, 1, 1),
-    "(NP dogs )NP": (1, 1, 0),
-    "(S (NP dogs )NP": (1, 1, 1),
-    "(S (NP dogs )NP bark": (0, 0, 1),
-    "(S dogs bark )S": (0, 0, 0),
-}
 _TRUE = [("S", 0, 4), ("NP", 0, 2), ("VP", 2, 4), ("NP", 3, 4)]
 
 
-def _followers(written, **wrongly):
-    right = dict(zip(("opens", "word", "closes"), _FOLLOWERS[" ".join(written)], strict=True))
+def _beginnings(rng):
+    """Every beginning of a few trees, with the number of words in the whole tree."""
+    nouns = " ".join(["dogs"] * rng.integers(2, 6))
+    for tree in ["(S run )S", f"(S (NP {nouns} )NP (VP bark )VP )S", "(NP cats )NP sleep ."]:
+        tokens = tree.split()
+        for end in range(len(tokens) + 1):
+            yield tokens[:end], sum(token[0] not in "()" for token in tokens)
+
+
+def _followers(written, length, **wrongly):
+    depth, empty = 0, False
+    for token in written:
+        depth += {"(": 1, ")": -1}.get(token[0], 0)
+        length -= token[0] not in "()"
+        empty = token[0] == "("
+    right = {"opens": length > 0, "word": length > 0, "closes": depth > 0 and not empty}
     return tuple((right | wrongly).values())
+
+
+def _closing_an_empty_phrase(written, length):
+    return _followers(written, length, closes=written[-1].startswith("(") or -1)
+
+
+def _phrase_lists(rng):
+    yield [("S", 0, 4), ("NP", 0, 2), ("NP", 2, 4)], _TRUE
+    yield [("S", 0, 4), ("S", 0, 4), ("NP", 0, 2)], _TRUE
+    yield [("VP", 0, 4)], _TRUE
+    yield [("S", 0, 4)] * 2, [("S", 0, 4)] * 3
+    yield [[_TRUE[i] for i in rng.integers(4, size=count)] for count in (7, 5)]
 
 
 def _shares(predicted, true):
@@ -36,7 +53,7 @@ def _with_repeats(predicted, true):
 
 EXERCISES = {
     "perplexity": Exercise(
-        cases=lambda rng: [(rng.uniform(0.05, 1, 6),)],
+        cases=lambda rng: [(rng.uniform(0.05, 0.9, count),) for count in (3, 7)],
         truth=lambda p: p.prod() ** (-1 / len(p)),
         mistakes={
             "That is the loss. Raise e to its power.": lambda p: -np.log(p).mean(),
@@ -46,34 +63,33 @@ EXERCISES = {
         otherwise="Average the losses first, then take the exponential.",
     ),
     "may_follow": Exercise(
-        cases=lambda rng: [(written.split(), 2) for written in _FOLLOWERS],
-        truth=lambda written, length: _followers(written),
+        cases=_beginnings,
+        truth=_followers,
         mistakes={
             "A phrase that has only just opened cannot close: it would be empty.": (
-                lambda written, length: _followers(written, closes=written[-1:] == ["(NP"] or -1)
+                _closing_an_empty_phrase
             ),
             "A phrase can close only while one is open.": (
-                lambda written, length: _followers(written, closes=1)
+                lambda written, length: _followers(written, length, closes=1)
             ),
             "After the last word no phrase can open: it would stay empty.": (
-                lambda written, length: _followers(written, opens=1)
+                lambda written, length: _followers(written, length, opens=1)
             ),
         },
         errors={IndexError: "At the start nothing has been written."},
         otherwise="Count the opening brackets, the closing ones, and the words.",
     ),
     "bracket_f1": Exercise(
-        cases=lambda rng: [
-            ([("S", 0, 4), ("NP", 0, 2), ("NP", 2, 4)], _TRUE),
-            ([("S", 0, 4), ("S", 0, 4), ("NP", 0, 2)], _TRUE),
-            ([("VP", 0, 4)], _TRUE),
-        ],
+        cases=_phrase_lists,
         truth=lambda *case: _f1(*_shares(*case)),
         mistakes={
             "That is the precision alone.": lambda *case: _shares(*case)[0],
             "That is the recall alone.": lambda *case: _shares(*case)[1],
             "Take the harmonic mean, not the usual one.": lambda *case: np.mean(_shares(*case)),
             "Each true phrase can be matched only once. Try Counter's &.": _with_repeats,
+            "A phrase that is in both lists twice is right twice, but a set holds it once.": (
+                lambda predicted, true: 2 * len({*predicted} & {*true}) / len(predicted + true)
+            ),
         },
         errors={ZeroDivisionError: "With no phrase right, F1 is 0."},
         otherwise="F1 is also twice the right phrases over all the phrases in both lists.",

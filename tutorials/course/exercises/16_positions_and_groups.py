@@ -26,7 +26,10 @@ def _table(rule):
 
 EXERCISES = {
     "rotate": Exercise(
-        cases=lambda rng: [(rng.normal(size=(3, 6)), rng.normal(size=(3, 3)))],
+        cases=lambda rng: [
+            (rng.normal(size=(T, d)), rng.normal(size=(T, d // 2)))
+            for T, d in [(1, 4), (4, 4), (3, 6)]
+        ],
         truth=_rotated,
         mistakes={
             "That turns the other way, as the backward pass does.": lambda x, a: _rotated(x, -a),
@@ -35,7 +38,9 @@ EXERCISES = {
         otherwise="The first half of the result holds each pair's new a, and the second its new b.",
     ),
     "alibi": Exercise(
-        cases=lambda rng: [(np.array([0.5, 0.125]), 4)],
+        cases=lambda rng: [
+            (rng.uniform(0.1, 1, heads), T) for heads, T in [(2, 3), (4, 4), (3, 7)]
+        ],
         truth=_table(lambda t, s: -abs(t - s)),
         mistakes={
             "That rewards distance. Scores should fall.": _table(lambda t, s: abs(t - s)),
@@ -46,7 +51,7 @@ EXERCISES = {
         otherwise="Entry [h, t, s] depends on slopes[h], and on how far t is from s.",
     ),
     "cache_bytes": Exercise(
-        cases=lambda rng: [(7, 3, 5, 11)],
+        cases=lambda rng: [(7, 3, 5, 11), rng.integers(2, 30, 4).tolist()],
         truth=lambda *sizes: 8 * math.prod(sizes),
         mistakes={
             "Count the values as well as the keys.": lambda *sizes: 4 * math.prod(sizes),

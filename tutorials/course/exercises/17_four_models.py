@@ -2,11 +2,33 @@
 
 import numpy as np
 
-from course.checking import Exercise
+from course.checking import Exercise, Hint
+
+
+def _nucleus_cases(rng):
+    """Sums of powers of two are exact, so the last fixed case can reach top_p with no rounding."""
+    for top_p in (0.8, 0.1, 0.75):
+        yield np.array([0.5, 0.25, 0.1875, 0.0625]), top_p
+    for _ in range(3):
+        yield _shares(np.sort(rng.random(9))[::-1]), rng.uniform(0.3, 0.9)
+    yield np.full(10, 0.1), 1.0  # rounding leaves the running sum just under 1
+
+
+def _hide_cases(rng):
+    for shape in [(4,), (3, 3), (2, 5)]:
+        hidden = rng.permutation(np.prod(shape)).reshape(shape) % 2 == 0
+        yield rng.integers(10, 99, shape), hidden, int(rng.integers(4, 10))
+
+
+def _try_hide(answer, *arguments):
+    result = answer(*arguments)
+    if isinstance(result, tuple) and any(np.asarray(x).dtype.kind == "f" for x in result):
+        raise Hint("Ids and labels must be integers. np.zeros gives floats.")
+    return result
 
 
 def _kept(p, top_p, fewer=0):
-    count = next(n for n in range(1, len(p) + 1) if p[:n].sum() >= top_p)
+    count = next(n for n in range(1, len(p) + 1) if p[:n].sum() >= top_p - 1e-12)
     return p * (np.arange(len(p)) < count - fewer)
 
 
@@ -25,18 +47,23 @@ def _hidden(ids, hidden, mask_id):
 
 EXERCISES = {
     "nucleus": Exercise(
-        cases=lambda rng: [(np.array([0.4, 0.3, 0.2, 0.1]), top_p) for top_p in (0.8, 0.1)],
+        cases=_nucleus_cases,
         truth=lambda p, top_p: _shares(_kept(p, top_p)),
         mistakes={
             "The right tokens, but they no longer sum to 1.": _kept,
             "Those hold less than top_p. Keep the token that crosses it too.": (
                 lambda p, top_p: _shares(_kept(p, top_p, fewer=1))
             ),
+            "That keeps one token too many. Stop as soon as the kept ones hold top_p or more.": (
+                lambda p, top_p: _shares(_kept(p, top_p, fewer=-1))
+            ),
         },
+        errors={IndexError: "With a top_p of 1, rounding may keep the running sum just under it."},
         otherwise="A token stays if those before it hold less than top_p.",
     ),
     "hide": Exercise(
-        cases=lambda rng: [(np.array([7, 9, 5, 8]), np.array([False, True, False, True]), 4)],
+        cases=_hide_cases,
+        run=_try_hide,
         truth=_hidden,
         mistakes={
             "The answers are still in the input.": lambda ids, hidden, _: (ids, ids * hidden),
@@ -47,7 +74,9 @@ EXERCISES = {
         otherwise="np.where makes each of the two.",
     ),
     "patches": Exercise(
-        cases=lambda rng: [(rng.normal(size=(6, 6)), 2)],
+        cases=lambda rng: [
+            (rng.normal(size=(side, side)), P) for side, P in [(4, 2), (6, 2), (6, 3)]
+        ],
         truth=lambda picture, P: _squares(picture, P).reshape(-1, P * P),
         mistakes={
             "Those are pieces of rows, not squares. A reshape alone moves no pixel.": (
