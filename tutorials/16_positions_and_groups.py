@@ -11,7 +11,7 @@
 #
 # Your file is the paper's model, and the library is the same model with settings for later ideas.
 # Each idea here would change a few lines of your `multi_head_attention`. You write the arithmetic
-# as a small function in this chapter and try it with your own attention. Then the library, which
+# as a small function in this chapter and try it with parts of your file. Then the library, which
 # has the same change built in, does the training.
 
 # %%

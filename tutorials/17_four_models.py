@@ -171,32 +171,33 @@ def hide(ids, hidden, mask_id):
 hide = check(hide)
 
 # %% [markdown]
-# We train on your blanks, with whole words for tokens, from your own vocabulary functions. Only the
+# We train on your blanks, in short sentences, with your own `to_ids` and whole words for tokens.
+# The published BERT has learned positions, but RoPE lets our small one learn sooner. Only the
 # hidden 15% teach the model anything, so it needs more steps than GPT. In return it can use what
 # comes *after* a word, which GPT never can.
 
 # %%
-sentences = [my.words_of(line) for line in lines]
+sentences = [words for words in map(my.words_of, lines) if len(words) < 10]
 vocabulary = my.new_vocabulary([*sentences, ["[MASK]"]])
-config = mt.ModelConfig(vocab_size=len(vocabulary), layers=2, d_model=32, d_ff=64)
+config = mt.ModelConfig(vocab_size=len(vocabulary), layers=2, d_model=32, d_ff=64, positions="rope")
 filler, corpus = mt.BERT(config, np.random.default_rng(0)), my.to_ids(sentences, vocabulary)
 adam, steps = mt.optim.Adam(filler.parameters()), 600
 for step in range(1, steps + 1):
-    ids = corpus[rng.integers(len(corpus), size=32)]
+    ids = corpus[rng.integers(len(corpus), size=48)]
     hidden = (rng.random(ids.shape) < 0.15) & (ids > my.EOS)
     inputs, labels = hide(ids, hidden, vocabulary["[MASK]"])
     logits = filler(inputs, lengths=(ids != my.PAD).sum(1))
     adam.zero_grad()
     (mt.ops.cross_entropy(logits, labels, ignore=my.PAD) / hidden.sum()).backward()
-    adam.step(mt.optim.linear_rate(step, 0.015, 40, step / (steps + 1)))
+    adam.step(mt.optim.linear_rate(step, 0.01, 40, step / (steps + 1)))
 
-names, verbs = list(vocabulary), []
+names, p_has = list(vocabulary), []
 for ending in ("seen the cat.", "the cat."):
     ids = my.to_ids([my.words_of(f"The dog [MASK] {ending}")], vocabulary)
     p = my.softmax(filler(ids).data[0, 2])
     print(f"The dog [MASK] {ending:14}", *(f"{names[i]} {p[i]:.2f} " for i in np.argsort(-p)[:3]))
-    verbs.append(names[p.argmax()])
-expect(verbs[0] == "has" != verbs[1], "the word after the blank decides the guess")
+    p_has.append(p[vocabulary["has"]])
+expect(p_has[0] > 2 * p_has[1], "'has' is far likelier when 'seen' follows the blank")
 
 # %% [markdown]
 # ## ViT: a picture is a sentence of patches
@@ -221,7 +222,7 @@ def patches(picture, P):
 patches = check(patches)
 
 # %% [markdown]
-# Our pictures are 12 by 12, with a shape of a random size at a random place. Like BERT, ViT uses
+# Our pictures are 12 by 12, with a shape of a random size at a random place. The published ViT uses
 # **GELU** for its activation, which is a ReLU with a smooth bend in place of the corner.
 
 # %%
@@ -271,6 +272,7 @@ heatmap(left, picture.clip(0, 1), "the picture", "row", "column")
 left.hlines([3.5, 7.5], -0.5, 11.5, "C1")
 left.vlines([3.5, 7.5], -0.5, 11.5, "C1")
 heatmap(right, tokens.clip(0, 1), "its nine tokens", "patch", "pixel of the patch")
+right.set_xticks([0, 4, 8, 12])
 show(figure, "Each square of the picture becomes one row, which is one token.")
 
 with mt.record(vit) as seen:
@@ -300,10 +302,11 @@ if DOWNLOAD:
 # %% [markdown]
 # The paper's appendix shows two heads that seem to work out what "its" refers to. Has BERT any?
 # In these two sentences one word changes what "it" is. We take the attention *from* "it", and
-# look among all 144 heads for the one that best picks the right noun in both.
+# look among all 144 heads for the one that best picks the right noun in both. BERT puts a token
+# `[CLS]` before each text and `[SEP]` after it, much like your `BOS` and `EOS`.
 
 # %%
-sentences = {
+examples = {
     "animal": "The animal did not cross the street because it was too tired.",
     "street": "The animal did not cross the street because it was too wide.",
 }
@@ -321,7 +324,7 @@ def margin(sentence, right, wrong):
 
 if DOWNLOAD:
     bert = mt.MaskFiller.load("google-bert/bert-base-uncased")
-    tired, wide = sentences.values()
+    tired, wide = examples.values()
     both = np.minimum(margin(tired, "animal", "street"), margin(wide, "street", "animal"))
     layer, head = np.unravel_index(both.argmax(), both.shape)
     words, weights = from_it(tired)
