@@ -117,23 +117,3 @@ def heatmap(axes, values, title, down, across, rows=None, columns=None, digits=N
 def as_text(labels):
     """Options for tick labels, which may be the reader's words: a dollar sign is no formula."""
     return {} if labels is None else {"parse_math": False}
-
-
-def draw_graph(spots, gradients):
-    """Chapter 1's graph: a box for each Value at its (x, y), and on each arrow its local slope."""
-    figure, axes = subplots(width=7.5, height=3)
-    box = {"boxstyle": "round,pad=0.5", "facecolor": "aliceblue", "edgecolor": "C0"}
-    centred, boxes = {"ha": "center", "va": "center"}, {}
-    for value, spot in spots.items():
-        text = f"{value.name} = {value.number:g}\nd{value.name} = {gradients[value]:g}"
-        boxes[value] = axes.text(*spot, text, bbox=box, **centred).get_bbox_patch()
-    for value, spot in spots.items():
-        for source, slope in value.inputs:
-            arrow = {"arrowstyle": "-|>", "patchA": boxes[source], "patchB": boxes[value]}
-            axes.annotate("", spot, spots[source], arrowprops=arrow | {"color": "grey"})
-            middle = np.mean([spot, spots[source]], axis=0)
-            axes.text(*middle, f"× {slope:g}", color="C3", backgroundcolor="white", **centred)
-    across, up = zip(*spots.values(), strict=True)
-    axes.set(xlim=(min(across) - 0.3, max(across) + 0.3), ylim=(min(up) - 0.4, max(up) + 0.4))
-    axes.set_axis_off()
-    return figure
