@@ -1,6 +1,6 @@
 """Which of a learner's functions run, outside their checks.
 
-    python -m tests.tutorials.calls CHAPTER [NAME ...]
+    python tests/tutorials/calls.py CHAPTER [NAME ...]
 
 runs the chapter, and fails if it calls any of those functions only to check it.
 """

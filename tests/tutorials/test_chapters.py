@@ -13,8 +13,7 @@ from course import ours
 from course.sources import CUDA, NUMPY
 from render import CHAPTERS
 
-from tests.tutorials import TUTORIALS
-from tests.tutorials.calls import watching
+from tests.tutorials import TUTORIALS, calls
 from tests.tutorials.sources import BLANKS, EXERCISES, program_with, section, solved
 
 pytestmark = pytest.mark.slow
@@ -51,7 +50,7 @@ def exercises_of(chapter):
 def used_by_the_translator():
     """The blanks that run when one_file.py trains a model, translates with it and scores it."""
     rng, words = np.random.default_rng(0), ["a", "b", "c", "d"]
-    with watching(NUMPY.blanks(), [ours.__file__]) as unused:
+    with calls.watching(NUMPY.blanks(), [ours.__file__]) as unused:
         vocabulary = ours.new_vocabulary([words])
         model = ours.new_model(len(vocabulary), rng, D=8, layers=1)
         ours.train([(words, words)], vocabulary, model, 1, rng)
@@ -74,8 +73,8 @@ def test_solved_and_every_answer_is_put_to_use(chapter, tmp_path):
     files = {s: shutil.copy(s.path, tmp_path / f"my_{s.path.name}") for s in (NUMPY, CUDA)}
     script, names = tmp_path / chapter.name, exercises_of(chapter)
     script.write_text(solved(chapter), "utf-8")
-    command = ["-m", "tests.tutorials.calls", script, *set(names) - used_by_the_translator()]
-    output = run(tmp_path, *command, files=files, path=[TUTORIALS, TUTORIALS.parent])
+    command = [calls.__file__, script, *set(names) - used_by_the_translator()]
+    output = run(tmp_path, *command, files=files, path=[TUTORIALS])
     assert sorted(re.findall(r"(\w+): correct!", output)) == sorted(names)
     assert "fails its check" not in output and ": not yet" not in output
     if BLANKS.keys() & names:
@@ -85,9 +84,9 @@ def test_solved_and_every_answer_is_put_to_use(chapter, tmp_path):
 def test_an_answer_that_only_its_check_calls_is_noticed(tmp_path):
     file, script = shutil.copy(NUMPY.path, tmp_path / "mine.py"), tmp_path / "chapter.py"
     script.write_text("import course\nmy = course.begin(4)\nmy.relu(1.0)\ncourse.ours.softmax")
-    command = ["-m", "tests.tutorials.calls", script, "relu", "softmax"]
+    command = [calls.__file__, script, "relu", "softmax"]
     with pytest.raises(AssertionError, match=r"Only their checks call softmax\."):
-        run(tmp_path, *command, files={NUMPY: file}, path=[TUTORIALS, TUTORIALS.parent])
+        run(tmp_path, *command, files={NUMPY: file}, path=[TUTORIALS])
 
 
 def test_a_wrong_backward_spoils_the_training_and_is_named(tmp_path):

@@ -6,7 +6,6 @@ Each file in `exercises/` holds one chapter's `EXERCISES`, by the name of the fu
 import copy
 import importlib
 import inspect
-import sys
 import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -41,13 +40,8 @@ class Exercise:
 @cache
 def by_chapter():
     """Each chapter's exercises, under the chapter's name, such as "06_attention"."""
-    found = {}
-    for file in sorted(Path(__file__).with_name("exercises").glob("[0-9]*.py")):
-        try:
-            found[file.stem] = importlib.import_module(f"course.exercises.{file.stem}").EXERCISES
-        except Exception as error:
-            print(f"Skipping exercises/{file.name}: {error!r}", file=sys.stderr)
-    return found
+    stems = sorted(file.stem for file in Path(__file__).with_name("exercises").glob("[0-9]*.py"))
+    return {stem: importlib.import_module(f"course.exercises.{stem}").EXERCISES for stem in stems}
 
 
 def exercises():
@@ -57,7 +51,7 @@ def exercises():
 
 def home(name):
     """The name of the chapter that teaches an exercise."""
-    return [stem for stem, chapter in by_chapter().items() if name in chapter][-1]
+    return next(stem for stem, chapter in by_chapter().items() if name in chapter)
 
 
 def function_of(answer):

@@ -5,7 +5,7 @@ import importlib
 import os
 import sys
 
-from course.checking import BLANK, CORRECT, WRONG, verdict
+from course.checking import BLANK, CORRECT, WRONG
 from course.program import Program, Unusable
 
 #: What a submission may use, besides the standard library.
@@ -96,9 +96,6 @@ def work(connection, source, path, seed, names, skipped):
     for stream in (0, 1, 2):
         os.dup2(nowhere, stream)
     sys.argv, send = [str(path)], connection.send
-    finished = importlib.import_module(source.path.stem)
-    for name in names:  # whatever a check compiles or caches is not charged to the submission
-        verdict(name, getattr(finished, name), seed)
     submission = Submission(source, path, skipped, send)
     try:
         submission.load(submission.read())
