@@ -22,8 +22,6 @@ my = begin(10)
 rng = np.random.default_rng(0)
 threadpool_limits(1)  # our matrices are too small to gain from more threads
 show(drawings.architecture(), "The model is complete, and training changes all its weights.")
-
-# %%
 show(drawings.training_loop(), "Training repeats these four stages, which make one step.")
 
 # %% [markdown]
@@ -41,7 +39,7 @@ show(drawings.training_loop(), "Training repeats these four stages, which make o
 # %%
 pairs, held_out = toy.word_pairs(my)
 for source, target in pairs[:3]:
-    print(*source, "\n   ", *target)
+    print(*source, "->", *target)
 vocabulary = my.new_vocabulary([words for pair in pairs for words in pair])
 V = len(vocabulary)
 print(f"{len(pairs)} pairs and {V} ids:", list(vocabulary.items())[:7])
@@ -219,7 +217,8 @@ for by_length in (False, True):
 check("adam")
 
 # %% [markdown]
-# Let us send three optimisers down the valley, each with a rate that suits it.
+# Let us send three optimisers down the valley. Momentum lets us use a rate at which SGD would
+# diverge, and Adam treats both directions alike. The plots are stretched across the valley.
 
 
 # %%
@@ -340,7 +339,7 @@ def train(batches, example=None, **shape):
     return model, losses
 
 
-STEPS = 600
+STEPS = 550
 batches = [*epoch(), *epoch()][:STEPS]
 model, losses = train(batches, my.words_of("I know that the man has given the child a ball."), D=64)
 
@@ -375,9 +374,9 @@ expect(np.mean(losses[-20:]) < floor + 0.4, "the loss ends near its floor")
 # %%
 references = [target for _, target in held_out[:100]]
 outputs = [my.translate(source, vocabulary, model, beam=1) for source, _ in held_out[:100]]
-right = sum(output == target for output, target in zip(outputs, references, strict=True))
+exact = sum(output == target for output, target in zip(outputs, references, strict=True))
 bleu = my.bleu(outputs, references)
-print(f"{right} of 100 held-out sentences are exactly right, and BLEU is {bleu:.1f}")
+print(f"{exact} of 100 held-out sentences are exactly right, and BLEU is {bleu:.1f}")
 expect(bleu > 80, "the held-out BLEU is over 80")
 
 # %% [markdown]
@@ -393,7 +392,7 @@ expect(bleu > 80, "the held-out BLEU is over 80")
 # **Predict:** will the loss rise, stay where it is, or fall?
 
 # %%
-yours = my.attention_backward
+yours, ends, agree = my.attention_backward, [], []
 
 
 def broken(q, k, v, dy, mask):
@@ -402,22 +401,19 @@ def broken(q, k, v, dy, mask):
 
 
 figure, axes = subplots()
-ends, agree = [], []
 for name, backward in ("as it is", yours), ("broken", broken):
     my.attention_backward = backward
     try:
-        _, curve = train(batches[:300], D=32, layers=1)
+        _, curve = train(batches[:200], D=32, layers=1)
         agree.append(my.gradients_agree(np.random.default_rng(0)))
     finally:
         my.attention_backward = yours
     ends.append(np.mean(curve[-20:]))
-    print(
-        f"{name}: loss {ends[-1]:.2f}, and the gradient check {'passes' if agree[-1] else 'fails'}"
-    )
-    axes.plot(np.reshape(curve, (-1, 10)).mean(1).repeat(10), label=name)
+    print(f"{name}: loss {ends[-1]:.2f}, gradients agree: {agree[-1]}")
+    axes.plot(range(10, 201, 10), np.reshape(curve, (-1, 10)).mean(1), label=name)
 axes.set(xlabel="step", ylabel="loss, mean of 10 steps", ylim=(0, None))
 axes.legend(title="attention_backward")
-show(figure, "With a broken backward the loss still falls, but it levels off higher.")
+show(figure, "With a broken backward the loss still falls, but it stays higher.")
 expect(agree == [True, False], "the gradient check passes until we break a backward")
 expect(ends[0] < ends[1], "the broken backward ends at a higher loss")
 

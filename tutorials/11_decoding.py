@@ -11,10 +11,12 @@
 # - translate a sentence of your own with your own Transformer.
 
 # %%
+import textwrap
+
 import numpy as np
 import sacrebleu
-from course import begin, check, drawings, expect, finish, heatmap, ours, show, subplots, toy
-from course.searches import rounds_of
+from course import begin, check, drawings, expect, finish, ours, show, subplots, toy
+from course.searches import steps_of
 from threadpoolctl import threadpool_limits
 
 my = begin(11)
@@ -53,7 +55,7 @@ def tiny_predict(prefixes):
 print(tiny_predict(np.array([[my.BOS]])).round(2))
 
 # %% [markdown]
-# **Greedy search**, which you met in chapter 9, takes the likeliest token at every step.
+# **Greedy search**, the greedy decoding of chapter 9, takes the likeliest token at every step.
 #
 # ### Exercise: `greedy`
 #
@@ -84,15 +86,15 @@ print(*(WORDS[i] for i in greedy(tiny_predict, limit=5)))
 # number is the **beam width**, or `beam`. A beam of 1 is greedy search.
 
 # %%
-rounds = rounds_of(ours.beam_search, tiny_predict, WORDS, beam=2, limit=5, pruned=3)
-show(drawings.beam_tree(rounds), 'A beam of 2 keeps "a" for one more round, and so finds "a cat".')
+tree = steps_of(ours.beam_search, tiny_predict, WORDS, beam=2, limit=5, pruned=3)
+show(drawings.beam_tree(tree), 'A beam of 2 keeps "a" for one more step, and so finds "a cat".')
 
 # %% [markdown]
-# In each round, every **live** prefix is extended by every token. That gives the **candidates**.
+# At each step, every **live** prefix is extended by every token. That gives the **candidates**.
 # The best of them are kept, and the rest are **pruned**, or dropped. A kept candidate that ends in
-# `EOS` is **finished**, and the other kept ones are the next round's live prefixes.
+# `EOS` is **finished**, and the other kept ones are the next step's live prefixes.
 #
-# | Round | Candidates, with the kept ones in bold | Finished |
+# | Step | Candidates, with the kept ones in bold | Finished |
 # |---|---|---|
 # | 1 | **the** -0.51, **a** -0.92 | |
 # | 2 | **a cat** -0.92 - 0.11 = -1.02, **the dog** -0.51 - 0.92 = -1.43, the cat -1.56, ... | |
@@ -105,7 +107,7 @@ show(drawings.beam_tree(rounds), 'A beam of 2 keeps "a" for one more round, and 
 #
 # $$\text{score} = \frac{\text{total}}{((5 + \text{length}) / 6)^\alpha}$$
 #
-# The length counts `EOS` but not `BOS`, so it is the number of the round. With $\alpha = 0$ the
+# The length counts `EOS` but not `BOS`, so it is the number of the step. With $\alpha = 0$ the
 # divisor is 1, and the paper uses 0.6. Totals are negative, so a larger divisor gives a better
 # score. Here the longer translation has the lower total, and still wins:
 #
@@ -134,7 +136,7 @@ show(drawings.beam_tree(rounds), 'A beam of 2 keeps "a" for one more round, and 
 # has finished, use the live prefix with the highest total.
 #
 # Python compares pairs by their first item, so `sorted(pairs, reverse=True)` puts the best first,
-# and `max(pairs)` finds it. Once that works, you can make step 2 quicker. Only a prefix's `beam`
+# and `max(pairs)` finds it. Once that works, you can make part 2 quicker. Only a prefix's `beam`
 # likeliest words can be kept, and `np.argsort(row)[-beam:]` lists them.
 
 # %%
@@ -172,8 +174,8 @@ def predictor(words, model):
 
 
 predict = predictor(my.words_of("Now the dog sleeps."), model)
-rounds = rounds_of(my.beam_search, predict, names, beam=3, limit=6, pruned=1)
-show(drawings.beam_tree(rounds), 'This is your search for "Now the dog sleeps.", with a beam of 3.')
+tree = steps_of(my.beam_search, predict, names, beam=3, limit=6, pruned=1)
+show(drawings.beam_tree(tree), 'This is your search for "Now the dog sleeps.", with a beam of 3.')
 
 # %% [markdown]
 # This model is sure of itself, so one path stays far ahead. Even that path loses about 0.1 a token,
@@ -230,7 +232,7 @@ check("bleu")
 
 # %% [markdown]
 # Let us check that example against sacreBLEU, the standard scoring package, and then score your
-# translator on the 200 held-out sentences.
+# translator on 100 held-out sentences.
 
 # %%
 metric = sacrebleu.BLEU()
@@ -238,7 +240,7 @@ standard = metric.corpus_score([" ".join(output)], [[" ".join(reference)]]).scor
 print(f"the example: yours {my.bleu([output], [reference]):.2f}, sacreBLEU's {standard:.2f}")
 expect(np.isclose(my.bleu([output], [reference]), standard), "your BLEU equals sacreBLEU's")
 
-sources, references = [source for source, _ in held_out], [target for _, target in held_out]
+sources, references = map(list, zip(*held_out[:100], strict=True))
 outputs = [my.translate(source, vocabulary, model) for source in sources]
 print(f"held-out BLEU: {my.bleu(outputs, references):.1f}")
 expect(my.bleu(outputs, references) > 90, "the held-out BLEU is over 90")
@@ -284,18 +286,20 @@ expect(score(opposite, truth) > score(reworded, truth), "the opposite scores hig
 # search's? Will they be better?
 
 # %%
-novice = toy.train_translator(my, steps=200, D=32, layers=1).model
+novice, lengths = toy.train_translator(my, steps=200, D=32, layers=1).model, {}
 predictors, wanted = [predictor(source, novice) for source in sources[:60]], references[:60]
-lengths = {}
 print("beam  alpha  length / reference's  BLEU")
 for beam, alpha in (1, 0), (4, 0), (4, 0.6), (4, 3):
     found = [[names[i] for i in my.beam_search(p, beam, 20, alpha)] for p in predictors]
     lengths[beam, alpha] = sum(map(len, found)) / sum(map(len, wanted))
     print(f"{beam:4}  {alpha:5}  {lengths[beam, alpha]:20.2f}  {my.bleu(found, wanted):4.1f}")
-expect(lengths[4, 0] < lengths[4, 3], "a larger alpha gives longer translations")
+expect(lengths[4, 0] < min(lengths[1, 0], lengths[4, 3]), "an unpenalised beam writes the least")
 
 # %% [markdown]
-# BEAMTEXT
+# With no length penalty, the beam's likelier sentences are shorter than greedy search's. The
+# paper's $\alpha$ changes their length only a little, and an $\alpha$ of 3 rewards longer ones.
+# BLEU moves by a few points, so the search matters far less than the model does. Choose `beam` and
+# `alpha` on a validation set, and never on the test set.
 #
 # ## The KV cache
 #
@@ -306,8 +310,8 @@ expect(lengths[4, 0] < lengths[4, 3], "a larger alpha gives longer translations"
 # positions in place of 1 + 2 + ... + 20 = 210.
 
 # %%
-picture = drawings.kv_cache(["(start)", "Jetzt", "schläft", "der", "Hund"])
-show(picture, "With a cache, each step computes one key and one value, and reads the others.")
+prefix = ["(start)", "Jetzt", "schläft", "der", "Hund"]
+show(drawings.kv_cache(prefix), "With a cache, each step computes only one key and one value.")
 
 # %% [markdown]
 # ### Exercise: `cached_attention`
@@ -384,12 +388,14 @@ def cross_attention(english, german):
 
 
 german = my.words_of("Ich weiß, dass der Mann dem Kind einen Ball gegeben hat.")
-figure, panels = subplots(4, width=11, height=3.8)
+figure, panels = subplots(4, width=10, height=3.6)
 for head, weights in enumerate(cross_attention(english, german)[-1]):
-    rows, columns = [*german, "(end)"], [*english, "(end)"]
-    heatmap(panels[head], weights, f"head {head + 1}", "", "", rows, columns, top=1)
-    panels[head].tick_params("x", rotation=90)
-show(figure, "Each head of cross-attention looks at the source in its own way.")
+    axes = panels[head]
+    axes.imshow(weights, cmap="Blues", vmin=0, vmax=1)
+    axes.set_xticks(range(len(english) + 1), [*english, "(end)"], rotation=90)
+    axes.set(title=f"head {head + 1}", yticks=[])
+panels[0].set_yticks(range(len(german) + 1), [*german, "(end)"])
+show(figure, "Cross-attention's weights run from 0, which is white, to 1, which is dark blue.")
 
 # %% [markdown]
 # It is easy to see what you hope to see in one picture, so let us count. When the model writes a
@@ -416,16 +422,13 @@ expect(shares.max() > 0.6, "some head finds most of the nouns")
 #
 # ## Your own sentence
 #
-# These are all the English words that your model knows. Make a sentence of them, and put it in the
-# cell below. Capitals matter, and so does the full stop. Then try to make the model fail: use a
+# The cell below lists the English words that your model knows. Make a sentence of them, and add it
+# to the cell. Capitals matter, and so does the full stop. Then try to make the model fail: use a
 # word that it does not know, or a kind of sentence that the grammar never makes.
 
 # %%
-known = sorted({word for source, _ in toy.word_pairs(my)[0] for word in source}, key=str.lower)
-for start in range(0, len(known), 14):
-    print(*known[start : start + 14])
-
-# %%
+known = {word for source, _ in toy.word_pairs(my)[0] for word in source}
+print(textwrap.fill(" ".join(sorted(known)), 96), end="\n\n")
 for sentence in ["Today my old dog wants to play in the garden.", "The zebra sleeps."]:
     print(sentence, "->", translator.translate(sentence))
 
@@ -458,8 +461,8 @@ for sentence in ["Today my old dog wants to play in the garden.", "The zebra sle
 # ## In PyTorch
 #
 # PyTorch has no beam search or BLEU of its own, and a search needs no gradients, so it runs under
-# `torch.no_grad()`. One round takes the `topk` of all the candidates' totals, and `divmod` tells
-# which prefix and word each came from. Here is a search of two rounds, in which nothing finishes.
+# `torch.no_grad()`. One step takes the `topk` of all the candidates' totals, and `divmod` tells
+# which prefix and word each came from. Here is a search of two steps, in which nothing finishes.
 #
 # ```python
 # import torch
@@ -480,7 +483,7 @@ for sentence in ["Today my old dog wants to play in the garden.", "The zebra sle
 #
 # 1. Is beam search sure to find the likeliest sentence? Change `NEXT` so that a beam of 2 misses
 #    it.
-# 2. Why is the length penalty not needed to compare the candidates within one round?
+# 2. Why is the length penalty not needed to compare the candidates within one step?
 # 3. The reference is "the cat sees the dog", and the output is "the the the the". What is the
 #    precision for single words, with clipping and without? What is BLEU?
 # 4. The paper's base model has 6 decoder layers and D = 512. How many numbers does the KV cache of

@@ -199,7 +199,7 @@ EXERCISES = {
             ),
         },
         errors={ValueError: "Prefixes that are live have one length, and `finished` may be empty."},
-        otherwise="Follow the chapter's rules in order, and compare each round with its table.",
+        otherwise="Follow the chapter's rules in order, and compare each step with its table.",
     ),
     "ngrams": Exercise(
         cases=_word_cases,
