@@ -168,7 +168,10 @@ EXERCISES = {
             emulator.UninitialisedError: "Each thread should read only entries that it has kept.",
             emulator.RaceError: "Give each thread its own entries: range(me, D, THREADS).",
         },
-        otherwise="A thread holds only part of each sum. Pass both through block_sum.",
+        otherwise=(
+            "Compare it with the three formulas. A thread holds only part of each sum, "
+            "so both sums must go through block_sum."
+        ),
         tolerance=1e-4,
     ),
 }
