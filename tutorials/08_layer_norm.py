@@ -1,7 +1,7 @@
 # %% [markdown]
 # # 8. Layer norm and residual connections
 #
-# One attention layer can reverse six digits. Translation takes a stack of layers, and deep stacks
+# One attention layer can reverse five digits. Translation takes a stack of layers, and deep stacks
 # are hard to train. This chapter builds the box that the paper calls "Add & Norm", which makes
 # depth work. By the end you will be able to:
 #
@@ -30,16 +30,18 @@ show(drawings.architecture("norm"), "An Add & Norm box follows each attention an
 # $1.4^{24} = 3214$, and one step of gradient descent can ruin the weights. That is an **exploding
 # gradient**.
 #
-# At the start of training, the initialisation decides the factor. Take a square weight matrix of
-# width D. Each entry of `dx = dy @ weight.T` is a sum of D independent products, so
+# As in chapter 4, the initialisation decides the factor at the start of training. Take a square
+# weight matrix of width D. Each entry of `dx = dy @ weight.T` is a sum of D independent products:
 #
 # $$\text{var}(dx) = D \cdot \text{var}(\text{weight}) \cdot \text{var}(dy)$$
 #
-# Your `initial_weight` from chapter 4 has the variance $2 / (D + D) = 1 / D$, which makes the two
-# sides equal in size. Now multiply the weights by a number that we call `scale`. (Libraries call it
-# the **initialisation gain**.) Every layer then multiplies the gradient's size by `scale`, and
-# by the slope of its activation. We use tanh, whose slope $1 - \tanh^2$ is at most 1. By an array's
-# size we mean its standard deviation, the square root of its variance.
+# Your `initial_weight` has the variance $2 / (D + D) = 1 / D$, so `dx` has the same size as `dy`.
+# By an array's size we mean its standard deviation. Now multiply the weights by a number that we
+# call `scale`. (Libraries call it the **initialisation gain**.) Every layer then multiplies the
+# gradient's size by `scale`, and by the slope of its activation.
+#
+# Our activation here is **tanh**, an S-shaped curve that runs from -1 to 1. Its slope is
+# $1 - \tanh^2$, which is 1 at zero and smaller elsewhere.
 #
 # **Predict:** how much of the gradient gets back through 24 layers at a scale of 0.7? And at 1?
 

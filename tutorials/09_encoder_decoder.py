@@ -269,7 +269,7 @@ expect(len(set(plain)) == 1 and len(set(noisy)) == 3, "only dropout makes the lo
 # Chapter 10 trains it to translate. For a quick test, we train one layer to reverse five words,
 # with the plain gradient descent of chapter 4. Then we let it write by itself, with no teacher. It
 # starts from `BOS`, and each time it appends the token with the highest logit. This is called
-# **greedy decoding**.
+# **greedy search**.
 
 
 # %%

@@ -79,7 +79,8 @@ def _try_decode(answer, target, memory, source, model, *rng):
         if _moved(usual, states(other_ending))[:, :-1].any():
             raise Hint(
                 "The causal mask leaks: changing the last target token changed an earlier state, "
-                "so the decoder could copy its answers. Self-attention needs causal_mask(T)."
+                "so the decoder could copy its answers. Self-attention needs causal_mask(T), "
+                "and cross-attention takes only its queries from the target."
             )
         if _moved(usual, states(change=(source == ours.PAD)[..., None] * np.arange(D))).any():
             raise Hint(
