@@ -10,8 +10,8 @@
 #
 # - compute a softmax's weighted average in one pass over the scores;
 # - write FlashAttention, with the model's masks, and count the memory traffic that it saves;
-# - translate a sentence with your own attention kernel inside your model;
-# - find attention's gradients without the stored weights.
+# - find attention's gradients without the stored weights;
+# - translate a sentence with your own attention kernel inside your model.
 
 # %%
 import math
@@ -276,47 +276,6 @@ expect(traffic["tiled"][-1] == 2 * T * T * d // TILE + 2 * T * d, "tiles divide 
 # kernels use the largest tiles that fit. The arithmetic has not shrunk either. What has stopped
 # being a square is the storage.
 #
-# ## Your kernels in your model
-#
-# The function `attention` at the end of your file of kernels takes the same arguments as your NumPy
-# one. It lays the heads along one axis, turns the mask into `visible`, and launches your
-# `flash_attention`. We put it into your translator, together with chapter 12's kernels. If you have
-# a GPU, they run there, and on more sentences.
-
-# %%
-trained = train_translator(my, steps=300)
-vocabulary, model = trained.vocabulary, trained.model
-held_out = sorted(trained.held_out, key=lambda pair: len(pair[0]))  # the shortest first
-mine = {"relu": kernels.relu, "layer_norm": kernels.layer_norm, "attention": kernels.attention}
-sentences = [source for source, _ in held_out[: 20 if gpu.has_gpu() else 1]]
-with_numpy = [my.translate(words, vocabulary, model) for words in sentences]
-with gpu.using(my, **mine) as calls:
-    with_kernels = [my.translate(words, vocabulary, model) for words in sentences]
-
-print("source: ", *sentences[0])
-print("NumPy:  ", *with_numpy[0])
-print("kernels:", *with_kernels[0])
-print(f"These ran on {gpu.device()}: {dict(calls)}")
-expect(calls["attention"] > 0, "the model calls attention")
-expect(with_kernels == with_numpy, "the kernels translate as NumPy does")
-
-# %% [markdown]
-# Every attention, layer norm and ReLU in that translation was a kernel from your file. Only the
-# linear layers, the embeddings, the residual additions and the search were left to NumPy.
-#
-# A single sentence has no padding. To try the padding mask as well, we find the loss of a batch
-# whose two sentences differ in length.
-
-# %%
-batch = [held_out[0], held_out[-1]]
-source, labels = (my.to_ids(list(side), vocabulary) for side in zip(*batch, strict=True))
-with gpu.using(my, **mine):
-    loss = my.batch_loss(source, labels, model, None).data
-numpy_loss = my.batch_loss(source, labels, model, None).data
-print(f"{(source == my.PAD).sum()} PADs: loss {loss:.5f}, and with NumPy {numpy_loss:.5f}")
-expect(abs(loss - numpy_loss) < 1e-4, "the kernels give NumPy's loss on a padded batch")
-
-# %% [markdown]
 # ## Backward, without the weights
 #
 # To train, we need the gradients. Chapter 6's backward uses the weights `p`, which the kernel has
@@ -402,6 +361,47 @@ expect(
 # %% [markdown]
 # Nothing larger than T × d = 512 entries is ever written, forward or backward.
 #
+# ## Your kernels in your model
+#
+# The function `attention` at the end of your file of kernels takes the same arguments as your NumPy
+# one. It lays the heads along one axis, turns the mask into `visible`, and launches your
+# `flash_attention`. We put it into your translator, together with chapter 12's kernels. If you have
+# a GPU, they run there, and on more sentences.
+
+# %%
+trained = train_translator(my, steps=300)
+vocabulary, model = trained.vocabulary, trained.model
+held_out = sorted(trained.held_out, key=lambda pair: len(pair[0]))  # the shortest first
+mine = {"relu": kernels.relu, "layer_norm": kernels.layer_norm, "attention": kernels.attention}
+sentences = [source for source, _ in held_out[: 20 if gpu.has_gpu() else 1]]
+with_numpy = [my.translate(words, vocabulary, model) for words in sentences]
+with gpu.using(my, **mine) as calls:
+    with_kernels = [my.translate(words, vocabulary, model) for words in sentences]
+
+print("source: ", *sentences[0])
+print("NumPy:  ", *with_numpy[0])
+print("kernels:", *with_kernels[0])
+print(f"These ran on {gpu.device()}: {dict(calls)}")
+expect(calls["attention"] > 0, "the model calls attention")
+expect(with_kernels == with_numpy, "the kernels translate as NumPy does")
+
+# %% [markdown]
+# Every attention, layer norm and ReLU in that translation was a kernel from your file. Only the
+# linear layers, the embeddings, the residual additions and the search were left to NumPy.
+#
+# A single sentence has no padding. To try the padding mask as well, we find the loss of a batch
+# whose two sentences differ in length.
+
+# %%
+batch = [held_out[0], held_out[-1]]
+source, labels = (my.to_ids(list(side), vocabulary) for side in zip(*batch, strict=True))
+with gpu.using(my, **mine):
+    loss = my.batch_loss(source, labels, model, None).data
+numpy_loss = my.batch_loss(source, labels, model, None).data
+print(f"{(source == my.PAD).sum()} PADs: loss {loss:.5f}, and with NumPy {numpy_loss:.5f}")
+expect(abs(loss - numpy_loss) < 1e-4, "the kernels give NumPy's loss on a padded batch")
+
+# %% [markdown]
 # ## Recap
 #
 # - The online softmax keeps `top`, `total` and `weighted`, and shrinks both sums whenever `top`
