@@ -17,10 +17,22 @@ _V, _LONGEST = 6, 8
 
 
 def _random_model(rng):
-    """A `predict` whose answer depends on a prefix's length and on its last two ids."""
     logits = rng.normal(size=(_LONGEST, _V, _V, _V))
     logits[..., BOS] -= 20
-    table = ours.log_softmax(logits)
+    return _model(ours.log_softmax(logits))
+
+
+def _close_calls(alpha):
+    """Two models that give [] and [4] nearly the same score, so that the penalty must be exact."""
+    for margin in (0.998, 1.002):
+        table = np.full((_LONGEST, _V, _V, _V), -30.0) - np.arange(_V)
+        table[0, ..., EOS], table[0, ..., 4] = -1, -0.5
+        table[1, ..., EOS] = 0.5 - margin * length_penalty(2, alpha)
+        yield _model(table)
+
+
+def _model(table):
+    """A `predict` whose answer depends on a prefix's length and on its last two ids."""
 
     def predict(prefixes):
         if len(prefixes) == 0:
@@ -42,7 +54,13 @@ def _searches(rng, count, *settings):
     """One case holds many searches, because two different rules often agree on a single one."""
     columns = [[_random_model(rng) for _ in range(count)]]
     columns += [rng.choice(choices, count).tolist() for choices in settings]
-    return [(list(zip(*columns, strict=True)),)]
+    return list(zip(*columns, strict=True))
+
+
+def _beam_cases(rng):
+    searches = _searches(rng, 100, [1, 2, 3, 4, 5], [1, 2, 4, 6, 6], [0, 0.6, 2, 2, 3, 3])
+    searches += [(predict, 2, 4, 1.0) for predict in _close_calls(1.0)]
+    return [(searches + [(predict, 2, 4) for predict in _close_calls(0.6)],)]
 
 
 def _run_searches(search, searches):
@@ -156,7 +174,7 @@ def _cached(q, k, v, keys, values):
 
 EXERCISES = {
     "greedy": Exercise(
-        cases=lambda rng: _searches(rng, 40, [1, 3, 6]),
+        cases=lambda rng: [(_searches(rng, 40, [1, 3, 6]),)],
         truth=_each(lambda predict, limit: _search(predict, 1, limit)),
         run=_run_searches,
         mistakes={
@@ -170,10 +188,7 @@ EXERCISES = {
         otherwise="Start from [BOS], and append the argmax of predict's one row until it is EOS.",
     ),
     "beam_search": Exercise(
-        cases=lambda rng: [
-            *_searches(rng, 120, [1, 2, 3, 4, 5], [1, 2, 4, 6, 6], [0, 0.6, 2, 2, 3, 3]),
-            *_searches(rng, 30, [4], [6]),
-        ],
+        cases=_beam_cases,
         truth=_each(),
         run=_run_searches,
         mistakes={
