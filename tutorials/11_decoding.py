@@ -151,7 +151,7 @@ for beam, expected in (1, "the dog"), (2, "a cat"):
 # %% [markdown]
 # ### A real search
 #
-# `toy.train_translator` repeats chapter 10's training with your functions, in about 15 seconds.
+# `toy.train_translator` trains a model with your functions, much as chapter 10 did.
 # Then `predictor` makes the model's `predict` for one source sentence, as `translate` does in your
 # file. It runs the encoder once. At each call it runs the decoder on the prefixes, and keeps only
 # the last position, which is the one that predicts the next token.

@@ -470,7 +470,7 @@ def read_pairs(*paths: str) -> list[tuple[list[str], list[str]]]:
 
 
 def main() -> None:
-    sys.stdout.reconfigure(errors="backslashreplace")  # for a console that lacks some letters
+    sys.__stdout__.reconfigure(errors="backslashreplace")  # for a console that lacks some letters
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("files", nargs=2, metavar="FILE", help="source and target, in UTF-8")
     parser.add_argument("sentences", nargs="*", default=[], help="yours, to translate at the end")

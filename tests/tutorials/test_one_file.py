@@ -34,6 +34,7 @@ def command(monkeypatch):
     def command(*arguments):
         console = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
         monkeypatch.setattr(sys, "stdout", console)
+        monkeypatch.setattr(sys, "__stdout__", console)
         monkeypatch.setattr(sys, "argv", ["one_file.py", *arguments])
         one_file.main()
         return console.buffer.getvalue().decode()
