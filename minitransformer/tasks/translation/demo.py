@@ -85,7 +85,7 @@ def run_demo(
         f"  {command_line('plot', 'curves', run, '-o', 'curves.png')}",
         f"  {command_line('gradcheck')}",
         f"  {command_line('train')} --dataset multi30k-en-de --minutes 10 --out runs/multi30k",
-        "  the course in tutorials/, which builds all of this from NumPy",
+        "  the course in tutorials/, in which you write your own Transformer",
     ]
 
 
