@@ -18,6 +18,7 @@ It needs a POSIX system, to limit a mutant's time and memory.
 """
 
 import argparse
+import gc
 import json
 import re
 import signal
@@ -54,6 +55,7 @@ def limits(seconds):
     if sys.platform == "linux":
         in_use = psutil.Process().memory_info().vms
         resource.setrlimit(resource.RLIMIT_AS, (in_use + SPARE_MEMORY, memory[1]))
+    gc.disable()  # in a large process, one collection can take longer than the limit
     signal.setitimer(signal.ITIMER_PROF, seconds, seconds)
     try:
         yield
@@ -61,6 +63,7 @@ def limits(seconds):
         signal.setitimer(signal.ITIMER_PROF, 0)
         signal.signal(signal.SIGPROF, handler)
         resource.setrlimit(resource.RLIMIT_AS, memory)
+        gc.enable()
 
 
 def survivors(name):

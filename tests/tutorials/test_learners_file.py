@@ -43,6 +43,7 @@ def test_our_functions_call_the_learners_even_when_those_are_wrong(file, said):
     assert "Your softmax (chapter 5) fails its check" in text and str(file) in text
 
 
+@pytest.mark.slow
 def test_blame_falls_only_on_the_wrong_function(file, said):
     text = NUMPY.path.read_text("utf-8")
     wrong = "def softmax(s):\n    return s"
