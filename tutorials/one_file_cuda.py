@@ -1,7 +1,7 @@
 """CUDA kernels for one_file.py's ReLU, layer norm and attention, and the functions that start them.
 
-The kernels run on the emulator. To run this file on a GPU, change the import of `cuda` to
-`from numba import cuda`; chapters 12 and 13 do that for you when they find a GPU.
+Keep the import of the emulator's `cuda`: the checks and grade.py need it. Chapters 12 and 13 also
+run the kernels on a GPU if they find one. Outside the course, write `from numba import cuda`.
 
 A kernel uses its arrays one entry at a time, and writes its result into the last one, `y`.
 """

@@ -10,6 +10,8 @@ from course.checking import Hint
 UNWRITTEN = -12345
 MOST_ACCESSES = 100_000  # several times what a right answer needs for the largest case
 GUARD = "There can be more threads than work, so guard each index with an `if`, and check its axes."
+NOT_A_KERNEL = "Kernels call this function, so the line above its `def` is @cuda.jit(device=True)."
+_ARRAY_MAKERS = {name + end for name in ("zeros", "ones", "empty", "full") for end in ("", "_like")}
 
 
 def random_arrays(rng, *shapes):
@@ -30,6 +32,11 @@ def run_kernel(kernel, blocks, threads, *inputs, names, share):
     """
     if not hasattr(kernel, "py_func"):
         raise Hint("A kernel needs the line @cuda.jit above its `def`.")
+    if _ARRAY_MAKERS & set(kernel.py_func.__code__.co_names):
+        raise Hint(
+            "A kernel cannot make a NumPy array. Use cuda.shared.array for one that a block "
+            "shares, or cuda.local.array for a thread's own."
+        )
     y = np.full_like(inputs[0], UNWRITTEN)
     renamed = dict(zip(kernel.py_func.__code__.co_varnames, [*names.split(), "y"], strict=False))
     accesses = [
@@ -42,8 +49,8 @@ def run_kernel(kernel, blocks, threads, *inputs, names, share):
         raise Hint("Nothing was written to y. A kernel stores its result, and returns nothing.")
     if (y == UNWRITTEN).any():
         raise Hint(
-            "Part of y was never written. Does the index use the block's number too, "
-            "and does every loop cover its whole range?"
+            "Part of y was never written. Does the index use the block's number too, does every "
+            "loop cover its whole range, and is a result stored even when it is 0?"
         )
     writes = [a for a in accesses if a.array == "y" and a.is_write]
     if len({(a.block, a.thread, a.entry) for a in writes}) > y.size:

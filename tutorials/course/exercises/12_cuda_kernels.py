@@ -11,6 +11,7 @@ from course import ours
 from course.checking import NO_RETURN, Exercise, Hint
 from course.kernel_checks import (
     GUARD,
+    NOT_A_KERNEL,
     busiest,
     random_arrays,
     reads,
@@ -40,18 +41,20 @@ def _both_signs(rng, shape):
 
 
 def _run_block_sum(block_sum, values):
-    """Two sums, one straight after the other, as in layer norm."""
+    """Two sums, one straight after the other, as in layer norm, in each of two blocks."""
+    if hasattr(block_sum, "py_func"):
+        raise Hint(NOT_A_KERNEL)
     sums = np.zeros_like(values)
 
     @cuda.jit
     def two_sums():
         scratch, me = cuda.shared.array(THREADS, np.float32), cuda.threadIdx.x
         for call in range(2):
-            if (total := block_sum(values[call, me], scratch)) is None:
+            if (total := block_sum(values[cuda.blockIdx.x, call, me], scratch)) is None:
                 raise Hint(f"{NO_RETURN} Every thread needs the sum.")
-            sums[call, me] = total
+            sums[cuda.blockIdx.x, call, me] = total
 
-    if busiest(reads(traced(two_sums, 1, THREADS), "shared")) >= 2 * (THREADS - 1):
+    if busiest(reads(traced(two_sums, 2, THREADS), "shared")) >= 2 * (THREADS - 1):
         raise Hint(
             "One thread adds up all the values, one after another. "
             "Add them in pairs, so that each round halves their number."
@@ -109,7 +112,7 @@ EXERCISES = {
         truth=ours.relu,
         run=_by_thread("x"),
         mistakes={"The negative entries are still there. Take the max with 0.": lambda x: x},
-        errors={emulator.OutOfBoundsError: GUARD},
+        errors={emulator.OutOfBoundsError: f"{GUARD} Use the one entry x[i], and never all of x."},
         otherwise="Start from the chapter's `add` kernel, and change what it stores.",
     ),
     "add_relu": Exercise(
@@ -138,12 +141,15 @@ EXERCISES = {
         tolerance=1e-4,
     ),
     "block_sum": Exercise(
-        cases=lambda rng: [random_arrays(rng, (2, THREADS))],
+        cases=lambda rng: [random_arrays(rng, (2, 2, THREADS))],
         truth=lambda values: values.sum(-1, keepdims=True).repeat(THREADS, -1),
         run=_run_block_sum,
         mistakes={},
         errors={
-            emulator.OutOfBoundsError: "Only the threads below `half` have a partner.",
+            emulator.OutOfBoundsError: (
+                "A thread's entry is cuda.threadIdx.x, its number within the block. "
+                "Only the threads below `half` have a partner."
+            ),
             emulator.BarrierError: "Keep each cuda.syncthreads() outside any `if`.",
             emulator.UninitialisedError: _BARRIER,
             emulator.RaceError: (

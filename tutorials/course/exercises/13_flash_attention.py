@@ -11,6 +11,7 @@ from course import ours
 from course.checking import Exercise, Hint
 from course.kernel_checks import (
     GUARD,
+    NOT_A_KERNEL,
     UNWRITTEN,
     busiest,
     random_arrays,
@@ -115,8 +116,11 @@ def _tile_cases(rng):
 
 
 def _run_load_tile(load_tile, x, n, start):
-    d = x.shape[2]
-    copy = np.zeros((min(TILE, x.shape[1] - start), d))
+    """Two blocks each load the same tile."""
+    if hasattr(load_tile, "py_func"):
+        raise Hint(NOT_A_KERNEL)
+    d, rows = x.shape[2], min(TILE, x.shape[1] - start)
+    copies = np.zeros((2, rows, d))
 
     @cuda.jit
     def one_tile(x):
@@ -126,16 +130,21 @@ def _run_load_tile(load_tile, x, n, start):
         cuda.syncthreads()
         load_tile(x, n, start, tile)
         cuda.syncthreads()
-        if me < len(copy):
-            copy[me] = [tile[me, c] for c in range(d)]
+        if me < rows:
+            copies[cuda.blockIdx.x, me] = [tile[me, c] for c in range(d)]
 
-    loads = reads(traced(one_tile, 1, TILE, x), "x")
-    if (copy == UNWRITTEN).any():
-        raise Hint("Part of the tile was never written. d can be larger than TILE, or smaller.")
-    if rereads(loads):
+    loads = reads(traced(one_tile, 2, TILE, x), "x")
+    if (copies[0] == UNWRITTEN).any():
+        raise Hint(
+            "Part of the tile was never written. The block has TILE threads, "
+            "and d can be larger than TILE, or smaller."
+        )
+    if not np.array_equal(*copies, equal_nan=True):
+        raise Hint("It works only in block 0. A thread's number in its block is cuda.threadIdx.x.")
+    if rereads(loads, by=lambda a: a.block):
         raise Hint("It reads an entry of x more than once. Give each entry to one thread.")
     require_shared_out(loads, _tile_share(d))
-    return copy
+    return copies[0]
 
 
 def _summaries(rng):
@@ -205,6 +214,7 @@ EXERCISES = {
         errors={
             emulator.OutOfBoundsError: GUARD,
             emulator.UninitialisedError: "A local array starts with rubbish. Set `weighted` to 0.",
+            emulator.RaceError: "Each thread needs arrays of its own: use cuda.local.array.",
             OverflowError: _OVERFLOW,
         },
         otherwise="For each key, follow the chapter's four lines. Divide by `total` at the end.",
@@ -235,7 +245,10 @@ EXERCISES = {
         run=_run_flash,
         mistakes=_ATTENTION_MISTAKES,
         errors={
-            emulator.OutOfBoundsError: f"{GUARD} The block's last query is at most T - 1.",
+            emulator.OutOfBoundsError: (
+                f"{GUARD} The block's last query is at most T - 1, "
+                "and key start + j is in row j of its tile."
+            ),
             emulator.BarrierError: (
                 "The loop over the tiles must be the same for all of a block's threads, "
                 "even for those with no query. Keep it, and its barriers, outside any `if`."
@@ -283,7 +296,12 @@ EXERCISES = {
                 lambda *case: tuple(case[0].shape[1] ** 0.5 * x for x in _tile_gradients(*case))
             ),
         },
-        errors={ValueError: "log_totals has a number for each row: index it with [:, None]."},
+        errors={
+            ValueError: (
+                "p, dp and ds are (queries, keys), so dk needs ds.T. log_totals and dy . y have "
+                "a number for each query: make each a column, with [:, None]."
+            )
+        },
         otherwise="Make p again, then dp and ds, and finish as in chapter 6.",
     ),
     "causal_tiles": Exercise(

@@ -12,8 +12,10 @@ from course.checking import Exercise, Hint
 def _steps(rng):
     """Unscaled, the gradients are too small for fp16. The rate is large enough to show them."""
     weights, grads = rng.normal(size=5).astype(np.float32), np.float16(rng.normal(size=5) * 1e-4)
-    spoilt = [np.where(np.arange(5) == 3, np.float16(bad), grads) for bad in (np.inf, -np.inf)]
-    return [(weights, g, 2.0**15, 1e4) for g in (grads, *spoilt)] + [(weights, spoilt[0], 1.0, 0.1)]
+    for bad in (grads[3], np.inf, -np.inf, np.nan):
+        yield weights, np.where(np.arange(5) == 3, np.float16(bad), grads), 2.0**15, 1e4
+    yield weights, np.full_like(grads, np.inf), 1.0, 0.1
+    yield weights, np.float16(rng.uniform(1e3, 1e4, 5)), 2.0**42, 5e7  # too large for fp16
 
 
 def _step(weights, grads, scale, rate, overflowed=lambda grads: ~np.isfinite(grads)):
@@ -67,8 +69,14 @@ EXERCISES = {
             "One `inf` or `nan` spoils the step: keep all the weights, and halve the scale.": (
                 lambda *case: _step(*case, overflowed=np.zeros_like)
             ),
+            "The rate and the scale can overflow in fp16. Convert grads to float32 first.": (
+                lambda weights, grads, scale, rate: (weights - rate * grads / scale, scale)
+            ),
         },
-        otherwise="Either skip the step and halve the scale, or subtract rate * grads / scale.",
+        otherwise=(
+            "Either skip the step and halve the scale, or convert grads to float32 and "
+            "subtract rate * grads / scale."
+        ),
     ),
     "row_sum": Exercise(
         cases=lambda rng: [(rng.normal(size=(8, 8)),)],

@@ -53,11 +53,12 @@ def _with_repeats(predicted, true):
 
 EXERCISES = {
     "perplexity": Exercise(
-        cases=lambda rng: [(rng.uniform(0.05, 0.9, count),) for count in (3, 7)],
-        truth=lambda p: p.prod() ** (-1 / len(p)),
+        cases=lambda rng: [(rng.uniform(0.05, 0.9, count),) for count in (3, 7, 2000)],
+        truth=lambda p: (p ** (-1 / len(p))).prod(),
         mistakes={
             "That is the loss. Raise e to its power.": lambda p: -np.log(p).mean(),
             "The loss is minus the log of p.": lambda p: p.prod() ** (1 / len(p)),
+            "The product of many probabilities rounds to 0. Add up their logs.": lambda p: np.inf,
             "Take the mean over tokens, not the sum.": lambda p: 1 / p.prod(),
         },
         otherwise="Average the losses first, then take the exponential.",
@@ -74,6 +75,12 @@ EXERCISES = {
             ),
             "After the last word no phrase can open: it would stay empty.": (
                 lambda written, length: _followers(written, length, opens=1)
+            ),
+            "A word may come while no phrase is open, since the unwritten root holds it.": (
+                lambda written, length: _followers(written, length, word=0)
+            ),
+            "An open phrase that holds a word may always close, even if words remain.": (
+                lambda written, length: _followers(written, length, closes=0)
             ),
         },
         errors={IndexError: "At the start nothing has been written."},

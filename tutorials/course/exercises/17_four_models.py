@@ -51,6 +51,9 @@ EXERCISES = {
         truth=lambda p, top_p: _shares(_kept(p, top_p)),
         mistakes={
             "The right tokens, but they no longer sum to 1.": _kept,
+            "The kept tokens can hold more than top_p. Divide by their own sum.": (
+                lambda p, top_p: _kept(p, top_p) / top_p
+            ),
             "Those hold less than top_p. Keep the token that crosses it too.": (
                 lambda p, top_p: _shares(_kept(p, top_p, fewer=1))
             ),
