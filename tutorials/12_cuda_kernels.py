@@ -60,7 +60,13 @@ show(
 # its number within the block. Thread 1 of block 2 above takes entry $2 \times 4 + 1 = 9$.
 #
 # A kernel is therefore like the body of a loop, without the loop. It uses arrays one entry at a
-# time. It returns nothing, and writes its result into an array that you give it.
+# time, as in `x[row, j]`, with no slices or whole rows. It returns nothing, and writes its result
+# into an array that you give it.
+#
+# The line `@cuda.jit` makes a function a kernel, and `add[3, 4](a, b, y)` launches the kernel `add`
+# with 3 blocks of 4 threads. Our `gpu.launch` does just that, and then repeats the launch on your
+# GPU if you have one. `cuda.grid(1)` is short for the thread's number in the whole launch: the 9
+# above.
 #
 # **Predict:** we start 3 blocks of 4 threads to add 10 pairs of numbers. What is the `if` for?
 
@@ -74,7 +80,7 @@ def add(a, b, y):
 
 
 a, b, y = np.arange(10, dtype=float32), np.full(10, -4, float32), np.zeros(10, float32)
-traffic = gpu.launch(add, 3, 4, a, b, y)  # add[3, 4](a, b, y), repeated on a GPU if you have one
+traffic = gpu.launch(add, 3, 4, a, b, y)  # add[3, 4](a, b, y)
 print(y, traffic, sep="\n")
 
 # %% [markdown]
@@ -204,6 +210,9 @@ else:
     raise AssertionError("the emulator should have objected")
 
 # %% [markdown]
+# Blocks and threads can be numbered along three axes, x, y and z, so the message gives three
+# numbers for each. We use only the first.
+#
 # The neighbour may not have written yet. A result that depends on the threads' order is a **race
 # condition**, or a race. On a real GPU it can give the right answer a thousand times before it
 # gives a wrong one.
@@ -289,8 +298,8 @@ expect(np.allclose(means, x.mean(-1), atol=1e-6), "the block finds each row's me
 # its own entries, and both sums go through `block_sum`.
 #
 # Read each entry of `x` from global memory only once. In the first loop, copy it into a second
-# shared array, and use that copy in the other two. A shared array's size must be a constant, so
-# give this one `MAX_WIDTH` entries.
+# shared array, and use that copy in the other two. Give this array `MAX_WIDTH` entries. The
+# emulator would accept a size of D, but a GPU's compiler needs a constant.
 
 # %%
 check("layer_norm_by_block")

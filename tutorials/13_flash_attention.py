@@ -65,6 +65,9 @@ for score, value in zip(scores, values, strict=True):
 expect(np.isclose(weighted / total, my.softmax(scores) @ values), "it agrees with your softmax")
 
 # %% [markdown]
+# The score 2 does not raise `top`, so its `shrink` is 1. The first `shrink` is $e^{-\infty} = 0$,
+# which does no harm, as both sums are still 0.
+#
 # However many keys have gone by, the summary `(top, total, weighted)` says all that we need to know
 # about them.
 #
@@ -107,8 +110,10 @@ expect(np.allclose(weighted / total, all_at_once), "four joined summaries give a
 # ## A thread for each query
 #
 # Your kernels treat every head of every sentence alike, so we lay them all along one axis of length
-# N = B × H. Then `q` is (N, T, d), and `k` and `v` are (N, S, d). Blocks can be numbered along two
-# axes: `cuda.blockIdx.y` chooses the head, and `cuda.grid(1)` chooses the query.
+# N = B × H. Then `q` is (N, T, d), and `k` and `v` are (N, S, d). We number the blocks along two
+# axes: `kernel[(2, N), 16]` launches 2 × N blocks of 16 threads, enough for 32 queries in each
+# head. `cuda.blockIdx.y` chooses the head. `cuda.grid(1)` counts along x alone, as before, and
+# chooses the query.
 #
 # The mask is a square too, and we do not want to read one. But both of the model's masks let a
 # query see the first few keys and hide the rest, so one number for each query is enough.
@@ -156,7 +161,8 @@ show(
 #
 # Write the device function `load_tile`. All 16 threads call it, and each should copy a different
 # part. For coalesced reads, go through the tile's rows in turn, and share out each row's columns as
-# layer norm did. The last tile may be cut short: with S = 20, it has only the rows 16 to 19.
+# layer norm did, but in steps of `TILE`, the size of this block. The last tile may be cut short:
+# with S = 20, it has only the rows 16 to 19.
 
 # %%
 check("load_tile")
@@ -301,7 +307,8 @@ expect(traffic["tiled"][-1] == 2 * T * T * d // TILE + 2 * T * d, "tiles divide 
 #
 # `q`, `y`, `dy` and `log_totals` are the rows of one tile of queries, and `k` and `v` those of one
 # tile of keys. There is no mask. Return what this pair of tiles adds to `dq` and to `dk`. Write it
-# here with NumPy, and take d from the shape of `q`.
+# here with NumPy: find the scores, `p`, `dp` and `ds`, and go from `ds` to `dq` and `dk` as in
+# chapter 6. The scores are divided by $\sqrt{d}$ as usual, so take d from the shape of `q`.
 
 
 # %%

@@ -2,8 +2,9 @@
 # # 14. Tensor cores, mixed precision and graphs
 #
 # Chapter 13 spared attention its trips to memory. Three costs remain in a training step: the bytes
-# in each number, the instructions that multiply them, and the time Python takes to start each
-# kernel. This chapter takes them in that order. By its end, you will be able to:
+# in each number, the **instructions** (a processor's basic steps) that multiply them, and the time
+# Python takes to start each kernel. This chapter takes them in that order. By its end, you will be
+# able to:
 #
 # - say which numbers of a training step can have 16 bits, and keep small gradients from vanishing;
 # - follow a matrix product, and a softmax, that the 32 threads of a warp carry out together;
@@ -96,8 +97,8 @@ assert lost[1] > 0.2 > 0.001 > lost[2**16]
 # ### Exercise: a step with a scaled loss
 #
 # `weights` are float32, and `grads` are the fp16 gradients of `scale` times the loss. Return the
-# new weights and the new scale. If all is well, take a step of gradient descent at `rate` and keep
-# the scale. `np.isfinite` is false for both `inf` and `nan`.
+# new weights, in float32, and the new scale. If all is well, take a step of gradient descent at
+# `rate` and keep the scale. `np.isfinite` is false for both `inf` and `nan`.
 
 
 # %%
@@ -172,11 +173,14 @@ def mma(a, b, c):  # each is this lane's pair of entries
 # ### Exercise: the sum of a row
 #
 # Softmax sums each row of the scores, and a row is now spread over four lanes. Write the device
-# function that takes this lane's pair of entries, and returns the sum of its whole row.
+# function that takes this lane's pair of entries, and returns the sum of its whole row. On the
+# emulator it needs no `@cuda.jit` line.
 #
-# Lanes swap numbers by a shuffle. When all 32 call `cuda.shfl_xor_sync(0xFFFFFFFF, value, 1)`,
-# each gets the `value` of lane `cuda.laneid ^ 1`: 0 swaps with 1, and 2 with 3. With 2 in place of
-# the 1, lane 0 swaps with 2, and 1 with 3.
+# Lanes swap numbers by a shuffle. A lane's number is `cuda.laneid`, and Python's `^ 1` flips a
+# number's last binary digit. When all 32 call `cuda.shfl_xor_sync(0xFFFFFFFF, value, 1)`, each gets
+# the `value` of lane `cuda.laneid ^ 1`: 0 swaps with 1, and 2 with 3. With 2 in place of the 1,
+# lane 0 swaps with 2, and 1 with 3. The first argument never changes: it has a bit set for each of
+# the 32 lanes that take part.
 
 
 # %%
@@ -193,6 +197,9 @@ row_sum = check(row_sum)
 # exactly as the second product wants it. The weights never leave the registers, not even for shared
 # memory. This is what makes attention such a good fit for tensor cores. The softmax uses your
 # `row_sum`, and the library's `lanes_max(x, 4)`, which finds the max of four lanes in the same way.
+#
+# As in the picture, lane 6 has row 6 // 4 = 1, and its pair starts at column 2 × (6 % 4) = 4. For
+# brevity this kernel uses NumPy on its pairs, which only the emulator allows.
 
 # %%
 from minitransformer_kernels.cuda.language import lanes_max

@@ -13,6 +13,9 @@
 # the two give the same loss and gradients from the same weights. The library adds what experiments
 # need: a setting for each choice that your file fixes, a vocabulary of subwords, faster ops, and
 # saved runs. The exercises are small functions that you write here, in the chapter itself.
+#
+# In the settings below, `d_model` is your D, `d_ff` is the width inside the feed-forward layer,
+# `batch_tokens` is a batch's size in tokens, and `lr` is the highest learning rate.
 
 # %%
 import random
@@ -151,8 +154,9 @@ gold = Tree.read(next(tree for tree in trees if "hat" in tree))
 print(*gold.linearised())
 
 # %% [markdown]
-# That line is the tree **linearised**: flattened into a sequence, with a token for each bracket.
-# Now parsing is translation from the words into that sequence, and the model needs no change.
+# That line is the tree **linearised**: flattened into a sequence, with a token for each bracket and
+# without the tags. Now parsing is translation from the words into that sequence, and the model
+# needs no change.
 #
 # The search needs one. A translation with a mistake is still a sentence, but a tree with a missing
 # bracket or word is not a tree. So at each step we forbid every token that would spoil it, by
@@ -164,6 +168,9 @@ print(*gold.linearised())
 # the number of words in the whole sentence. A token that starts with `(` opens a phrase, one that
 # starts with `)` closes one, and any other is a word. Return three truth values: may a phrase open,
 # may the next word come, and may a phrase close? Every phrase needs at least one word.
+#
+# An unwritten phrase, the **root**, encloses the whole sentence. So a word may stand outside all
+# the brackets, and the last open phrase may close while words remain.
 
 
 # %%
@@ -263,7 +270,8 @@ bracket_f1 = check(bracket_f1)
 # %% [markdown]
 # Over a test set, the counts are added up before dividing. So we put every sentence's phrases into
 # one list, each marked with its sentence's number. Your random trees serve as a baseline. The
-# library has another, which just nests each phrase inside the one before.
+# library has another, the **right-branching** tree, in which a phrase runs from each word to the
+# end: (the (dog (sees (a bird)))).
 
 
 # %%
@@ -280,7 +288,7 @@ f1, chance_f1 = (100 * bracket_f1(pooled(guesses), true) for guesses in (parsed,
 
 scores = parser.evaluate(folder / "test.mrg")
 print(f"the parser's F1: {f1:.1f} by your function, {scores.f1:.1f} by the library's")
-print(f"baselines: random trees {chance_f1:.1f}, nested phrases {scores.baseline_f1:.1f}")
+print(f"baselines: random trees {chance_f1:.1f}, right-branching {scores.baseline_f1:.1f}")
 expect(np.isclose(f1, scores.f1) and chance_f1 < 20, "the two F1s agree, and chance scores little")
 assert scores.f1 > 95 > 60 > scores.baseline_f1
 scratch.cleanup()

@@ -80,8 +80,9 @@ turned = mt.ops.rotate(mt.Tensor(query[None, :, None]), np.cos(angles), np.sin(a
 expect(np.allclose(turned.data[0, :, 0], rotate(query, angles)), "the library's rotation agrees")
 
 # %% [markdown]
-# With RoPE, every diagonal has one colour. The backward pass is simple too: a rotation's transpose
-# is the opposite rotation, so `dx` is `dy` turned back.
+# With RoPE, every diagonal has one colour. The picture is not symmetric, because $t - s$ has a
+# sign: two words back differs from two words ahead. The backward pass is simple too: a rotation's
+# transpose is the opposite rotation, so `dx` is `dy` turned back.
 #
 # ## ALiBi: a penalty for distance
 #
@@ -125,9 +126,13 @@ expect(np.allclose(y.data[0].swapaxes(0, 1), mixed), "the library's ALiBi agrees
 # %% [markdown]
 # ## Train short, test long
 #
-# Attention's cost grows with the square of the length, so it would be good to train on short
-# texts and then use long ones. Let us try. The model is a decoder alone, `mt.GPT`, which the next
-# chapter explains. It predicts each next word of a stream of German sentences, 16 words at a time.
+# Attention's cost grows with the square of the length, so it would be good to train on short texts
+# and then use long ones. Let us try. The model is a decoder alone, `mt.GPT`, which the next chapter
+# explains. It predicts each next word of a stream of German sentences, 16 words at a time.
+#
+# The loop is your `train_step` in the library's words, which are PyTorch's: `zero_grad` clears the
+# old gradients, `backward` is your `backpropagate`, and `adam.step` updates the weights. Inside
+# `mt.no_grad()`, nothing is recorded for a backward pass.
 
 # %%
 words = " ".join(german for _, german in generate(3000)).split()
@@ -188,10 +193,11 @@ worse = {name: loss[-32:].mean() - loss[8:16].mean() for name, loss in losses.it
 assert worse["alibi"] < min(worse["sinusoidal"], worse["rope"]) / 2
 
 # %% [markdown]
-# The paper hoped that its sinusoids would carry over to longer texts. They give the model vectors
-# that it has never seen, and its loss rises. So does RoPE's: only distances matter to it, but a
-# distance of 60 is as unfamiliar as a position of 60. ALiBi loses far less, because the penalty
-# makes distant keys count for little.
+# Every model does badly on the first few words, where it has little to go on. The paper hoped that
+# its sinusoids would carry over to longer texts. They give the model vectors that it has never
+# seen, and its loss rises. So does RoPE's: only distances matter to it, but a distance of 60 is as
+# unfamiliar as a position of 60. ALiBi loses far less, because the penalty makes distant keys count
+# for little.
 #
 # That is also its limit. It does not *use* the longer text; it is only less confused by it. Most
 # large models take RoPE, and pay for some training at the full length.
@@ -247,8 +253,8 @@ for kv_heads in (9, 3):
 # %% [markdown]
 # Without sharing, the cache for one long text would be twice the size of the model.
 #
-# All of this works for the translator too: give `train` the flags `--positions rope` or
-# `--positions alibi`, and `--kv-heads`.
+# All of this works for the translator too: give `minitransformer train` the flags
+# `--positions rope` or `--positions alibi`, and `--kv-heads`.
 #
 # ## Recap
 #

@@ -2,7 +2,8 @@
 # # 17. One block, four models
 #
 # GPT, BERT, ViT and T5 are four well-known models, and each is a stack of the layers that you wrote
-# in chapter 9. Such a layer is also called a **block**. By the end you will be able to:
+# in chapter 9. Such a layer is also called a **block**, which has nothing to do with CUDA's blocks
+# of threads. By the end you will be able to:
 #
 # - say what a token is in each model, which tokens it may see, and what the model predicts;
 # - sample text from a model, with a temperature and top-p;
@@ -89,8 +90,8 @@ print("The dog" + writer.generate("The dog", max_tokens=16, temperature=0))
 # | Setting | What it changes in your model |
 # |---|---|
 # | RoPE | It rotates queries and keys, in place of adding sinusoids (chapter 16). |
-# | **RMS norm** | It is layer norm without subtracting the mean. RMS is "root mean square". |
-# | **SwiGLU** | The feed-forward widens twice. One result, after an activation, scales the other. |
+# | **RMS norm** | Layer norm with no mean or bias: it divides x by its root mean square. |
+# | **SwiGLU** | Two linear layers widen x. One result, after an activation, multiplies the other. |
 # | No biases | Each linear layer is just a matrix. |
 #
 # That text took the likeliest token each time. But there is no one right continuation, so it is
@@ -171,7 +172,7 @@ def hide(ids, hidden, mask_id):
 hide = check(hide)
 
 # %% [markdown]
-# We train on your blanks, in short sentences, with your own `to_ids` and whole words for tokens.
+# We train with your `hide`, on short sentences, with your own `to_ids` and whole words for tokens.
 # The published BERT has learned positions, but RoPE lets our small one learn sooner. Only the
 # hidden 15% teach the model anything, so it needs more steps than GPT. In return it can use what
 # comes *after* a word, which GPT never can.
@@ -204,8 +205,9 @@ expect(p_has[0] > 2 * p_has[1], "'has' is far likelier when 'seen' follows the b
 #
 # Attention works on any vectors, whatever they stand for. The **vision Transformer**, or ViT, cuts
 # a picture into squares, called **patches**. It flattens each into a vector, and a linear layer
-# takes the embedding's place. One extra token, which stands for no patch, gathers from the others.
-# A last linear layer turns its state into a logit for each **class**, or kind of picture.
+# takes the embedding's place. Learned positions tell the model where each patch was. One extra
+# token, which stands for no patch, gathers from the others. A last linear layer turns its state
+# into a logit for each **class**, or kind of picture.
 #
 # ### Exercise: `patches`
 #
@@ -223,7 +225,8 @@ patches = check(patches)
 
 # %% [markdown]
 # Our pictures are 12 by 12, with a shape of a random size at a random place. The published ViT uses
-# **GELU** for its activation, which is a ReLU with a smooth bend in place of the corner.
+# **GELU** for its activation, which is a ReLU with a smooth bend in place of the corner:
+# $x \, P(x)$, where $P(x)$ is the chance that `rng.normal()` is below $x$.
 
 # %%
 SHAPES = ["square", "ring", "cross"]
@@ -286,7 +289,7 @@ expect(np.allclose(embedded, seen["embedding"].data[0], atol=1e-4), "the model r
 # **T5**, the text-to-text transfer Transformer, keeps both stacks, so it is nearest to the paper.
 # It learns a number for each range of distances and adds that to the scores, where ALiBi has a
 # fixed slope. And it is told its task in words, such as "translate English to German:", before the
-# sentence.
+# sentence. The library's translator adds those words for us.
 #
 # If our layers are right, other people's weights must work in them. The rest of this chapter
 # fetches T5, GPT-2 and BERT from Hugging Face, 1.2 GB in all. So it runs only if you ask: install
