@@ -100,7 +100,10 @@ def _run_order(answer, leaves, ops):
     place = {x: i for i, x in enumerate(order)}
     early = [place[y] < place[x] for y in order for x in y.inputs]
     if early and all(early):
-        raise Hint("The list is backwards. The leaves come first, and `loss` comes last.")
+        raise Hint(
+            "For a small graph, the list came out backwards. The leaves come first, and `loss` "
+            "comes last: sort the tensors by when they were made, earliest first."
+        )
     if any(early):
         raise Hint(
             "A tensor comes before one of its own inputs. The order in which you find the tensors "
@@ -111,6 +114,15 @@ def _run_order(answer, leaves, ops):
 
 def _flat(gradients):
     return np.concatenate([np.ravel(gradient) for gradient in gradients])
+
+
+def _stops_at_a_leaf(answer):
+    """Whether the gradient of a * a * b reaches a only if b was made before a * a."""
+    a, b = ours.Tensor(np.array(2.0)), ours.Tensor(np.array(3.0))
+    answer(a * a * b)
+    reached = np.any(a.grad)
+    answer(a * a * ours.Tensor(b.data))
+    return reached and not np.any(a.grad)
 
 
 def _run_backpropagate(answer, leaves, ops):
@@ -126,6 +138,8 @@ def _run_backpropagate(answer, leaves, ops):
         raise Hint("It changed a tensor's `data`. It should set only `grad`.")
     if not np.allclose(*results, equal_nan=True):
         raise Hint("A second call gives other gradients. Start from zeros on every call.")
+    if _stops_at_a_leaf(answer):
+        raise Hint("It stops at the first leaf that it meets. Skip a leaf, and go on to the rest.")
     return results[0]
 
 
@@ -199,7 +213,8 @@ EXERCISES = {
             ),
         },
         errors={
-            TypeError: "Is something None? A leaf's `backward` is, and so is a `grad` until set.",
+            TypeError: "Is something None? A leaf's `backward` is, and so is a `grad` until set. "
+            "So is the result of a list's .reverse(), for which you can use reversed(...).",
             AttributeError: "If that is about an int or a float: start from np.ones_like, not 1.",
         },
         otherwise="Give every tensor its own zeros. Then, from the loss backwards, add each "

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from course.checking import Exercise
+from course.checking import Exercise, Hint
 from course.slopes import measured_gradient, measured_gradients
 
 _BROADCASTS = [
@@ -79,6 +79,15 @@ def _last_use_only(table, dy, ids):
     return dtable
 
 
+def _run_dtable(answer, *case):
+    if (dtable := answer(*case)) is None:
+        raise Hint(
+            "It returned nothing. np.add.at changes its first argument and returns None, so "
+            "return that array afterwards."
+        )
+    return dtable
+
+
 EXERCISES = {
     "unbroadcast": Exercise(
         cases=lambda rng: [(rng.normal(size=big), small) for big, small in _BROADCASTS],
@@ -132,6 +141,7 @@ EXERCISES = {
                 lambda table, ids: table[ids] * np.sqrt(len(table))
             ),
         },
+        errors={NameError: "D is table.shape[1], and its square root is D ** 0.5."},
         otherwise="Index the table with the whole array of ids, and scale the result by sqrt(D).",
     ),
     "embedding_backward": Exercise(
@@ -140,6 +150,7 @@ EXERCISES = {
             for table, ids in _lookups(rng)
         ],
         truth=_dtable,
+        run=_run_dtable,
         mistakes={
             "A repeated token got only its last gradient. Even dtable[ids] += ... does that: "
             "add one position at a time, or use np.add.at.": _last_use_only,

@@ -14,7 +14,10 @@ def _run_initial_weight(answer, d_in, d_out, seed):
     rng = np.random.default_rng(seed)
     first = answer(d_in, d_out, rng)
     if not isinstance(first, np.ndarray) or first.shape != (d_in, d_out):
-        raise Hint("Return a NumPy array of shape (d_in, d_out).")
+        raise Hint(
+            "Return a NumPy array of shape (d_in, d_out). rng.normal takes a shape only by name, "
+            "as `size=`."
+        )
     more = [answer(d_in, d_out, rng) for _ in range(1 + _SAMPLES // first.size)]
     draws, again = np.array([first, *more]), answer(d_in, d_out, np.random.default_rng(seed))
     if not np.isfinite(draws).all():
@@ -143,6 +146,7 @@ EXERCISES = {
             "The bias is missing.": _value_of(lambda x, weight, bias: x @ weight),
             _NOT_RECORDED: _no_gradients,
         },
+        errors={NameError: "Inside your file, write `apply` and `matmul_backward` without `my.`."},
         otherwise="The call is apply(forward, backward, first input, second input), and its "
         "inputs are tensors. Add the bias to what it returns.",
     ),

@@ -163,6 +163,9 @@ EXERCISES = {
             "Inside the sum, each dp should be weighted by its p.": (
                 lambda p, dp: p * (dp - _sum(dp))
             ),
+            "Take the sum of dp * p, not its mean. The weights p add up to 1 already.": (
+                lambda p, dp: p * (dp - (dp * p).mean(-1, keepdims=True))
+            ),
             WHOLE_ARRAY: lambda p, dp: p * (dp - (dp * p).sum()),
             "The sum runs along the wrong axis. Each row is one softmax, so use axis=-1.": (
                 lambda p, dp: p * (dp - (dp * p).sum(0, keepdims=True))
@@ -274,7 +277,10 @@ EXERCISES = {
                 lambda *case: -_dlogits(*case)
             ),
         },
-        errors={ValueError: "The padding test has no vocabulary axis. Add one with [..., None]."},
+        errors={
+            ValueError: "`labels != PAD` has no vocabulary axis, so it needs [..., None]. To count "
+            "it, use its .sum(): Python's sum() adds along the first axis only."
+        },
         otherwise="Start from p - q, where p is the softmax of the logits. Then see to the "
         "padding, the average and dy.",
     ),

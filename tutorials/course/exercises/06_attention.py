@@ -174,7 +174,8 @@ EXERCISES = {
             ),
         },
         errors=TRANSPOSE,
-        otherwise="Find the scores, scale them, hide keys with -np.inf, and then call softmax.",
+        otherwise="Find the scores, and divide them by sqrt(d), where d is q.shape[-1]. Hide keys "
+        "with minus infinity, -np.inf, and then call softmax.",
     ),
     "attention": Exercise(
         cases=_extreme_inputs,
@@ -192,7 +193,6 @@ EXERCISES = {
                 lambda q, k, v, mask: _weights(q, k, mask) @ k
             ),
         },
-        errors=TRANSPOSE,
         otherwise="Multiply the weights (..., T, S) by the values (..., S, d) with @.",
     ),
     "attention_backward": Exercise(

@@ -91,7 +91,8 @@ EXERCISES = {
             ),
         },
         errors={TypeError: "A size must be a whole number, so divide with //, not /."},
-        otherwise="Go by way of (B, T, H, d), where d = D // H.",
+        otherwise="Go by way of (B, T, H, d), where d = D // H. x.reshape(...) and "
+        "x.swapaxes(...) each return another array, and leave x as it is.",
     ),
     "merge_heads": Exercise(
         cases=lambda rng: [(rng.normal(size=(B, H, T, d)),) for B, T, H, d in SIZES],
@@ -154,11 +155,15 @@ EXERCISES = {
             "The exponent is -2i / D, where i numbers the pairs. Yours lacks the 2.": (
                 lambda T, D: _waves(T, D, np.arange(D) // 2)
             ),
+            "The exponent is twice what it should be. In -2i / D, i is 0, 1, 2 and so on.": (
+                lambda T, D: _waves(T, D, np.arange(D) // 2 * 4)
+            ),
             "The exponent has lost its minus sign. Later pairs should turn more slowly.": (
                 lambda T, D: _waves(T, D, np.arange(D) // 2 * -2)
             ),
             "Positions count from 0, not from 1.": lambda T, D: mt.nn.sinusoids(T + 1, D)[1:],
         },
+        errors={TypeError: "A power is written **, not ^. A size must be whole, as D // 2 is."},
         otherwise="Make angles (T, D / 2), and fill table[:, 0::2] and table[:, 1::2] from them.",
     ),
 }

@@ -153,6 +153,9 @@ EXERCISES = {
             "eps goes inside the square root.": (
                 _dividing_by(lambda x, eps: _variance(x) ** 0.5 + eps)
             ),
+            "Add eps to the variance, inside the square root, and not to r.": (
+                _dividing_by(lambda x, eps: 1 / (_variance(x) ** -0.5 + eps))
+            ),
             "Use the argument `eps`, and not a fixed number.": (
                 _dividing_by(lambda x, eps: (_variance(x) + EPS) ** 0.5)
             ),

@@ -120,6 +120,12 @@ def _with_one_attention(stack):
     return stack
 
 
+def _with_a_borrowed_norm(stack):
+    for w in stack:
+        w.cross_attention.norm = w.self_attention.norm
+    return stack
+
+
 def _stack_mistakes(name):
     return {
         "Only the first layer ran. Is the `return` inside the loop?": (
@@ -190,7 +196,13 @@ EXERCISES = {
         | {
             "Cross-attention has weights of its own, in w.cross_attention.layer.": (
                 _altered("decode", _with_one_attention)
-            )
+            ),
+            "Cross-attention has a norm of its own, in w.cross_attention.norm.": (
+                _altered("decode", _with_a_borrowed_norm)
+            ),
+            "`target` is shifted already. Embed it as it is.": (
+                lambda target, *rest: ours.decode(ours.shift_right(target), *rest).data
+            ),
         },
         errors={
             AttributeError: WEIGHTS,

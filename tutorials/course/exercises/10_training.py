@@ -201,6 +201,7 @@ EXERCISES = {
             ),
             "The factor D**-0.5 is missing.": lambda step, D, warmup: _rate(step, 1, warmup),
         },
+        errors={TypeError: "Write a power with **. For the lower of two numbers, use min(a, b)."},
         otherwise="The two curves should meet at step == warmup.",
         tolerance=1e-9,
     ),
@@ -220,7 +221,8 @@ EXERCISES = {
             "Return the loss from before the update. One forward pass is enough.": _loss_afterwards,
         },
         errors={
-            TypeError: "Call backpropagate(loss) before you read w.grad, and give adam arrays.",
+            TypeError: "Call backpropagate(loss) before you read w.grad. `adam` and `float` take "
+            "no tensors, so give them w.data and loss.data.",
             AttributeError: "Loop over parameters(model).values(), which are the tensors.",
         },
         otherwise="Call batch_loss once, then backpropagate, then adam for every parameter.",

@@ -77,7 +77,7 @@ def _run_searches(search, searches):
     return results
 
 
-def _search(predict, beam, limit, alpha=0.6, *, shrink=True, extra=0, choose=max, memory=1):
+def _search(predict, beam, limit, alpha=0.6, *, shrink=True, extra=0, choose=max, memory=1, cut=0):
     """Beam search over every extension. Each keyword makes a mistake."""
     live, finished = [(0.0, (BOS,))], []
     for length in range(1, limit + 1):
@@ -91,7 +91,7 @@ def _search(predict, beam, limit, alpha=0.6, *, shrink=True, extra=0, choose=max
                 live.append((total, ids))
         if not live:
             break
-    return list(choose(finished or live)[1][1:])
+    return list(choose(finished or live)[1][1 : -1 if cut and not finished else None])
 
 
 def _each(search=_search, **mistake):
@@ -208,6 +208,7 @@ EXERCISES = {
                 _each(extra=1)
             ),
             "The length in the penalty is 1 too small. It counts the EOS too.": _each(extra=-1),
+            "A live prefix has no EOS, so keep its last id when none has finished.": _each(cut=1),
             "That is the worst translation. The best score is the largest.": _each(choose=min),
             "Rank a candidate by its prefix's total plus the word's log-probability.": (
                 _each(memory=0)
@@ -242,7 +243,8 @@ EXERCISES = {
             "That is the mean of the sentences' scores. Add up the counts first.": (
                 lambda *sides: np.mean([_bleu([a], [b]) for a, b in zip(*sides, strict=True)])
             ),
-            "The brevity penalty is missing.": _with(lambda s: s.score / s.bp),
+            "The brevity penalty is missing, or has r and c the wrong way round. An output that is "
+            "shorter than its reference must lose by it.": _with(lambda s: s.score / s.bp),
             "A long output gets no bonus: the brevity penalty is at most 1.": (
                 _with(lambda s: s.score / s.bp * np.exp(1 - s.ref_len / s.sys_len))
             ),
@@ -265,6 +267,7 @@ EXERCISES = {
                 lambda q, k, v, keys, values: _cached(q, keys, values, k, v)
             ),
         },
-        otherwise="Join along axis 2, which is time. The query may see every key.",
+        otherwise="np.concatenate takes a list of arrays, and an axis. Join along axis 2, which is "
+        "time. The query may see every key.",
     ),
 }
