@@ -75,7 +75,7 @@ print("translation:", *ours.translate(source, vocabulary, untrained))
 #    slopes together are the **gradient**.
 # 4. Move every weight a little in the direction that lowers the loss.
 #
-# The next cell takes 450 such steps, which needs about 20 seconds.
+# The next block of code, or **cell**, takes 450 such steps, which needs about 20 seconds.
 
 # %%
 translator = toy.train_translator(ours, steps=450)
@@ -117,8 +117,8 @@ for title, kind in ("With a capital", str.istitle), ("Without", str.islower):
     print(textwrap.fill(f"{title}: {' '.join(sorted(filter(kind, known)))}", 88), end="\n\n")
 
 # %% [markdown]
-# Add your sentences to the list below, each with its full stop, and run the cell again. If you are
-# running this chapter as a script, edit the file and run it again.
+# Add your sentences to the list below, each with its full stop. To do that, edit
+# `tutorials/00_destination.py` and run it again. In a notebook, rerun just this cell.
 
 # %%
 sentences = [
@@ -240,8 +240,12 @@ show(
 # | not yet. | It is still blank. | Ours, which stands in for it |
 #
 # So you can skip an exercise and come back to it. If you are stuck, its answer is in `one_file.py`.
-# A few side exercises are not part of the translator. You write those in the chapter itself, and
+# A few side exercises are not part of the translator. You write those in the chapter's script, and
 # their answers are in the folder `solutions`.
+#
+# The later chapters take up to a minute to run. To see only the checks of your file, in a few
+# seconds, run `python tutorials/grade.py my_transformer.py`. A script opens no figures, so keep the
+# chapter's page beside you.
 #
 # Every later chapter starts by calling `begin`, which loads your file under the name `my` and
 # prints a progress line. The line counts the functions that you have written and that pass their
@@ -287,6 +291,6 @@ my = begin(0)
 # 4. How many times must the decoder be asked for a next word to write "Der Hund sieht die Katze."?
 #    How many times must the encoder run?
 #
-# **Read next:** skim `translate` and `train` in [one_file.py](one_file.py), without trying to
-# follow every line. Chapter 1 then starts on the question that training rests on: how does a
-# program find a gradient?
+# **Read next:** skim `translate` and `train` in your file, without trying to follow every line.
+# ([one_file.py](one_file.py) has them too, among the answers.) Chapter 1 then starts on the
+# question that training rests on: how does a program find a gradient?

@@ -18,7 +18,12 @@
 # If you have not made your file yet, run `python tutorials/start.py my_transformer.py` in a
 # terminal. The file is a whole Transformer in which the body of each exercise function is blank.
 # `begin` loads it under the name `my`. Our version stands in for whatever is still blank, so every
-# chapter runs from the first day.
+# chapter runs from the first day. Only the chapters write `my.`: inside your file, you call its
+# functions by their plain names.
+#
+# The cells also use a few tools of the course. `ours` is the finished file, `show` displays a
+# figure, and `finish` reports your progress. `expect(condition, claim)` tests a claim of the text,
+# and says nothing if it holds.
 
 # %%
 import inspect
@@ -342,9 +347,9 @@ expect(abs(result - 2) < 0.01, "following the gradients solves the problem")
 # The answers are in [answers/01_derivatives.md](answers/01_derivatives.md).
 #
 # **Read next:** [`autograd/engine.py`](../minitransformer/autograd/engine.py) is the autograd of
-# this project's library, and `leaf_gradients` is its `backpropagate`. It does not sort the graph.
-# Instead `count_users` counts each value's uses, and a value waits until that many gradients have
-# arrived.
+# this project's **library**, a larger and faster Transformer that you can compare with yours.
+# There, `backpropagate` is called `leaf_gradients`. It does not sort the graph. Instead
+# `count_users` counts each value's uses, and a value waits until that many gradients have arrived.
 
 # %%
 finish()

@@ -24,7 +24,7 @@ np.set_printoptions(precision=3, suppress=True)
 # NumPy is Python's library for arrays. An **array** is a grid of numbers, and each direction of the
 # grid is an **axis**. A **vector** has one axis. A **matrix** has two: axis 0 counts its rows, and
 # axis 1 its columns. The **shape** is a tuple of the sizes of the axes, and `ndim` is their number.
-# Arithmetic works entry by entry, with no loop.
+# Arithmetic works entry by entry, with no loop, and so do functions such as `np.exp` and `np.sin`.
 
 # %%
 x = np.array([[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]])
@@ -41,6 +41,18 @@ print("a row, x[1]:", x[1], "  a column, x[:, 0]:", x[:, 0])
 print("the shape of x[:, None]:", x[:, None].shape)
 
 # %% [markdown]
+# Each part of an index can be a **slice**, such as `1:` or `:-1`, and you can assign to what it
+# selects. Unlike a list's slice, it is not a copy: writing to it changes the array. For a copy, use
+# `x.copy()`. To make an array of a given shape, use `np.zeros(shape)`, `np.ones(shape)`,
+# `np.full(shape, value)` or, for random numbers, `rng.normal(size=shape)`.
+
+# %%
+z = np.zeros((2, 4))
+z[:, :2] = x[:, 1:]  # the last two columns of x go into the first two of z
+z[:, -1] = 9
+print(z)
+
+# %% [markdown]
 # `sum` adds along the axis that you name, or along a tuple of axes, and those axes disappear. With
 # `keepdims=True` they stay, with size 1. `mean` and `max` work in the same way.
 
@@ -51,7 +63,7 @@ print("the shape of x.sum(-1, keepdims=True):", x.sum(-1, keepdims=True).shape)
 # %% [markdown]
 # `reshape` keeps the entries in reading order, and cuts them into another shape. One size may be
 # -1, which means "whatever fits". The **transpose**, `x.T`, is different: it turns rows into
-# columns.
+# columns. Like `sum`, both return their result, and leave `x` as it is.
 
 # %%
 print("x.reshape(-1, 2):", x.reshape(-1, 2), "x.T:", x.T, sep="\n")
@@ -65,7 +77,8 @@ print("x.reshape(-1, 2):", x.reshape(-1, 2), "x.T:", x.T, sep="\n")
 # A backward function is handed `dy`, which says that the loss changes by `dy[i]` for each unit that
 # `y[i]` changes. The simplest loss of which that is true is `L = sum(y * dy)`. The course's tool
 # `measured_gradient(function, x, dy)` takes a finite difference of that loss for each entry of `x`
-# in turn. It is slow, but it needs no algebra, so we can test our algebra against it.
+# in turn. It is slow, but it needs no algebra, so we can test our algebra against it. `np.allclose`
+# says whether two arrays are equal but for rounding.
 #
 # For `y = x * x`, entry [0, 1] has the local derivative $2 \times 2 = 4$. If its `dy` is 2, then
 # its `dx` is 8. Your `multiply_backward` already works on arrays, because `*` does.
@@ -218,7 +231,7 @@ assert right == ["dy @ weight.T"]
 #
 # In your file, return `dx` and `dweight`, with the shapes of `x` and `weight`. First lay the
 # vectors out as the rows of one tall matrix: `x.reshape(-1, x.shape[-1])` is (B × T, I). Do the
-# same for `dy`, and the two formulas above apply.
+# same for `dy`, and the two formulas above apply. Then reshape `dx` to the shape of `x`.
 
 # %%
 check("matmul_backward")
@@ -248,7 +261,9 @@ print(table[ids], table[ids].shape)
 #
 # The Transformer looks the rows up, and then multiplies them by $\sqrt{D}$. Its table starts with
 # small entries, and this factor brings them to about the size of 1. Here $D = 4$, so "dog" becomes
-# (8, 10, 12, 14). Write that in your file, and take D from the shape of the table.
+# (8, 10, 12, 14). Write that in your file, and take D from the shape of the table. Its root is
+# `D ** 0.5`. (`np.sqrt(D)` is right too, but makes training slower, for a reason that chapter 3
+# gives.)
 
 # %%
 check("embedding")
@@ -275,7 +290,8 @@ show(figure, "Each row of dtable is √D = 2 times the sum of dy over the uses o
 #
 # In your file, return `dtable` (V, D), given `dy` (B, T, D) and `ids` (B, T). Start from
 # `np.zeros_like(table)`, and add each position's share to the row of its token. Two loops will do.
-# So will `np.add.at(array, indices, values)`, which adds each value at its index, and is faster.
+# So will `np.add.at(array, indices, values)`, which is faster. It changes `array` itself, by adding
+# `values` to the rows that `array[indices]` would look up.
 
 # %%
 check("embedding_backward")

@@ -74,8 +74,12 @@ check("measured_slope")
 #
 # Calculus says that both differences become exact as $h$ goes to 0. But a computer rounds. NumPy's
 # usual number type, `float64`, keeps about 16 digits. `float32`, which we train with because it is
-# faster, keeps about 7. We measure the slope of $\sin x$ at 40 points, and compare it with
-# $\cos x$.
+# faster, keeps about 7. An array's type is its `dtype`, and `astype` converts it. Arithmetic that
+# mixes the two types gives float64. `np.sqrt(D)` is a float64, whereas the plain Python number
+# `D ** 0.5` leaves an array's type alone.
+#
+# We measure the slope of $\sin x$ at 40 points, and compare it with $\cos x$. Python prints
+# $4 \times 10^{-9}$ as `4e-09`.
 #
 # **Predict:** as $h$ shrinks from 0.1 to $10^{-14}$, what happens to the error?
 
@@ -190,7 +194,7 @@ expect(all(passed), "every backward function passes its gradient check")
 # %%
 def rotate(x):
     """Move every entry one place to the right. The last comes round to the front."""
-    return np.roll(x, 1)
+    return np.roll(x, 1)  # a negative number would move them to the left
 
 
 def buggy_rotate_backward(x, dy):

@@ -313,7 +313,7 @@ expect(runs[3][2] > runs[3][0], "large weights make the loss grow")
 # ### Exercise: `initial_weight`
 #
 # In your file, return a random array of shape `(d_in, d_out)` with the mean 0 and that variance.
-# Draw it from the `rng` that you are given. Any distribution will do.
+# Draw it from the `rng` that you are given, for example by scaling `rng.normal(size=...)`.
 
 # %%
 check("initial_weight")

@@ -102,10 +102,11 @@ show(figure, "Raising a score raises its own probability, and lowers the others.
 #
 # $$\log p_i = s_i - \log Z$$
 #
-# **Step 2: differentiate it along one score $s_j$.** The first term, $s_i$, has the slope 1 if $i$
-# is $j$, and 0 otherwise. We write that as $[i = j]$. In the second term, the slope of $\log Z$ is
-# $1 / Z$ times the slope of $Z$, by the chain rule. Only one term of $Z$ contains $s_j$, and its
-# slope is $e^{s_j}$. So
+# **Step 2: differentiate it along one score $s_j$,** holding the others constant. That is a partial
+# derivative, which is written with $\partial$ in place of $d$. The first term, $s_i$, has the slope
+# 1 if $i$ is $j$, and 0 otherwise. We write that as $[i = j]$. In the second term, the slope of
+# $\log Z$ is $1 / Z$ times the slope of $Z$, by the chain rule. Only one term of $Z$ contains
+# $s_j$, and its slope is $e^{s_j}$. So
 #
 # $$\frac{\partial \log p_i}{\partial s_j} = [i = j] - \frac{e^{s_j}}{Z} = [i = j] - p_j$$
 #

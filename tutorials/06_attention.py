@@ -55,7 +55,8 @@ show(drawings.qkv(3, 5, 4), "Each of T = 3 queries scores S = 5 keys, and averag
 # | Weight, after dividing by 4.03 | 0.25 | 0.50 | 0.25 |
 # | Weight × value | (0, 0) | (2, 0) | (0, 2) |
 #
-# The last row adds up to the result, (2, 2).
+# The last row adds up to the result, (2, 2). In the code below, `k @ query` takes the dot product
+# of each row of `k` with the query, and `weights @ v` is the weighted sum of the rows of `v`.
 #
 # **Predict:** work out the weights and the result for the query (0, 1), which asks for an action.
 # What will a longer query, (10, 0), fetch?
@@ -179,7 +180,8 @@ check("causal_mask")
 # ### Exercise: `attention_weights`
 #
 # Find the scaled scores, hide the masked ones, and call your `softmax`. Every query sees at least
-# one key. You need three pieces of NumPy:
+# one key. d is the size of the last axis of `q`, and `d ** 0.5` keeps float32 as it is. You need
+# three pieces of NumPy:
 #
 # - `q` and `k` may have more axes in front. Then `@` multiplies each pair of matrices separately.
 # - `k.mT` swaps only the last two axes. (`k.T` would reverse them all.)

@@ -87,7 +87,8 @@ print(x.reshape(1, 2, 3, 2)[0, 0])
 # | Exchange the axes T and H | (B, H, T, d) | [[11 12] [21 22] [31 32]], [[13 14] [23 24] ...] |
 #
 # The first step keeps the order, so it is a `reshape`. The second changes the order, and needs
-# `swapaxes(a, b)`, which exchanges the axes numbered `a` and `b`, counting from 0.
+# `x.swapaxes(a, b)`, which returns `x` with the axes numbered `a` and `b` exchanged, counting from
+# 0.
 #
 # ### Exercise: `split_heads`
 #

@@ -41,7 +41,9 @@ show(drawings.architecture("norm"), "An Add & Norm box follows each attention an
 # gradient's size by `scale`, and by the slope of its activation.
 #
 # Our activation here is **tanh**, an S-shaped curve that runs from -1 to 1. Its slope is
-# $1 - \tanh^2$, which is 1 at zero and smaller elsewhere.
+# $1 - \tanh^2$, which is 1 at zero and smaller elsewhere. To send a gradient `dy` into the top of
+# the stack, we backpropagate from `y * dy`. Given an array, `backpropagate` starts from all ones,
+# so it treats the array's sum as the loss.
 #
 # **Predict:** how much of the gradient gets back through 24 layers at a scale of 0.7? And at 1?
 
@@ -153,7 +155,8 @@ expect(shares[False][-1] < 0.01 and shares[True][-1] > 0.4, "only the plain stac
 # normalisation**, or **layer norm**, holds the size steady. It takes one token's vector of D
 # features, and shifts and scales it to a mean of 0 and a variance of 1. Then it gives each feature
 # a learned **gain** (a factor) and a learned bias, so that the model can still choose its own
-# scale. Here are the steps for a token with five features.
+# scale. Here are the steps for a token with five features. When the mean is not 0, the variance is
+# measured from the mean.
 #
 # | Step | Formula | Example |
 # |---|---|---|
@@ -432,7 +435,8 @@ expect(final["pre-norm"][1:].max() < 0.5, "pre-norm learns at both of the higher
 #
 # Post-norm is more delicate, but it is not worse once it trains. The paper protects it with a
 # **warm-up**: the learning rate starts near zero and rises over the first steps (chapter 10). Your
-# file follows the paper, as do the library's `base` and `big` presets. Its small ones use pre-norm.
+# file follows the paper, as do the library's models of the paper's sizes. Its small ones use
+# pre-norm.
 #
 # ## Recap
 #

@@ -143,7 +143,8 @@ show(
 # ### Exercise: `shift_right`
 #
 # Write `shift_right` in your file. `labels` is an array of integers (B, T), and so is the result.
-# The row `[9, 10, 14, 3]` becomes `[2, 9, 10, 14]`. Leave `labels` itself unchanged.
+# The row `[9, 10, 14, 3]` becomes `[2, 9, 10, 14]`. Leave `labels` itself unchanged: start from
+# `labels.copy()`, and assign to slices of that, as in chapter 2.
 
 # %%
 check("shift_right")
@@ -180,8 +181,9 @@ show(drawings.architecture("decoder"), "The decoder reads the target so far, and
 #
 # ### Exercise: `decode`
 #
-# Write `decode` in your file. Embed `target`, which is already shifted, and take it through each
-# layer of `model.decoder`. Return the last `x`, whose vectors we call the decoder's **states**.
+# Write `decode` in your file. Embed `target` (B, T), which is already shifted, and take it through
+# each layer of `model.decoder`. Return the last `x`, whose vectors we call the decoder's
+# **states**.
 
 # %%
 check("decode")

@@ -307,7 +307,7 @@ def rate_at(t, steps, D):
 #    dictionary `moments` holds the pair `(m, v)` under the key `w`. Give `adam` the arrays, with
 #    `t` as its step. Store its three results in `w.data` and `moments[w]`.
 #
-# Return the loss as a Python `float`.
+# The loss is a tensor. Return its `data`, as a Python `float`.
 
 # %%
 check("train_step")
@@ -344,6 +344,8 @@ batches = [*epoch(), *epoch()][:STEPS]
 model, losses = train(batches, my.words_of("I know that the man has given the child a ball."), D=64)
 
 # %% [markdown]
+# The model first learns what German looks like, and only later what the source says.
+#
 # Chapter 5 gives us two landmarks for the loss. A model that guesses evenly among the V words has
 # the loss $\log V$. A perfect model does not reach 0, because label smoothing sets a floor, where
 # the model's probabilities equal the smoothed labels $q$.

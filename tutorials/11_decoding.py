@@ -55,7 +55,7 @@ def tiny_predict(prefixes):
 print(tiny_predict(np.array([[my.BOS]])).round(2))
 
 # %% [markdown]
-# **Greedy search**, the greedy decoding of chapter 9, takes the likeliest token at every step.
+# **Greedy search**, as in chapter 9, takes the likeliest token, the row's `argmax()`, at each step.
 #
 # ### Exercise: `greedy`
 #
@@ -137,7 +137,7 @@ show(drawings.beam_tree(tree), 'A beam of 2 keeps "a" for one more step, and so 
 #
 # Python compares pairs by their first item, so `sorted(pairs, reverse=True)` puts the best first,
 # and `max(pairs)` finds it. Once that works, you can make part 2 quicker. Only a prefix's `beam`
-# likeliest words can be kept, and `np.argsort(row)[-beam:]` lists them.
+# likeliest words can be kept, and `np.argsort(row)[-beam:]` lists their ids.
 
 # %%
 check("beam_search")
@@ -318,8 +318,8 @@ show(drawings.kv_cache(prefix), "With a cache, each step computes only one key a
 #
 # Write this one here in the chapter. `q`, `k` and `v` (1, H, 1, d) belong to the newest token, and
 # `keys` and `values` (1, H, t, d) to the t earlier ones. Add `k` and `v` at the end of the cache,
-# with `np.concatenate`. Return the newest token's attention output (1, H, 1, d), and the longer
-# `keys` and `values`. You can call `my.attention`. Which keys should its mask hide?
+# with `np.concatenate([a, b], axis)`. Return that token's `my.attention` (1, H, 1, d), and the
+# longer `keys` and `values`. No key lies in the future, so the mask can be `np.array(True)`.
 
 
 # %%
