@@ -114,7 +114,8 @@ show(figure, "As the step shrinks, from right to left, the error falls and then 
 expect(least[1] < least[0] / 100 and least[1] < least[2] / 10_000, "central float64 is best")
 
 # %% [markdown]
-# Each curve is a V, because there are two kinds of error.
+# Both axes are **logarithmic**: equal distances stand for equal factors, so tiny and large numbers
+# fit in one plot. Each curve is a V, because there are two kinds of error.
 #
 # - On the right is the **truncation error**: the terms of Taylor's formula that we left out. It
 #   shrinks with $h$, and does so faster for the central difference.

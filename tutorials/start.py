@@ -68,7 +68,7 @@ def main(arguments=None):
     if source.variable in os.environ:
         print(f"But the variable {source.variable} is set, and overrides this. Unset it first.")
     print(
-        f"\n1. Read a chapter, starting with {shown(first)}."
+        f"\n1. Read a chapter. The first with exercises for this file is {shown(first)}."
         f"\n2. At each exercise, replace that function's `raise` line in {shown(path)}."
         f"\n3. Run the chapter to check your answers: python {shown(first)}"
         f"\n\nTo check them all: python {shown(TUTORIALS / 'grade.py')} {cuda}{shown(path)}"

@@ -117,6 +117,14 @@ def test_importing_the_whole_answer_earns_nothing(report, source):
     assert verdicts(found) == dict.fromkeys(source.blanks(), "borrowed")
 
 
+def test_numbas_cuda_in_place_of_the_emulators_is_named(report):
+    text = CUDA.path.read_text("utf-8").replace(
+        "from minitransformer_kernels.emulator", "from numba"
+    )
+    found = report(text, "--cuda")
+    assert found["passed"] == 0 and "Keep the line" in json.dumps(found)
+
+
 def test_a_syntax_error_is_reported(report):
     found = report(program_with(relu="return ("))
     assert found["passed"] == 0 and "SyntaxError" in found["error"]

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from course import begin, begin_cuda, check, expect, finish, ours
+from course import begin, begin_cuda, check, checking, expect, finish, ours
 from course.sources import CUDA, NUMPY
 
 from tests.tutorials import TUTORIALS
@@ -207,6 +207,29 @@ def test_kernels_have_a_file_of_their_own(file, said, monkeypatch):
     my, kernels = begin(12), begin_cuda(12)
     assert "Your relu_by_thread (chapter 12) fails" in said()
     assert kernels.add_relu.py_func.__globals__ is vars(kernels) and my is not ours
+
+
+@pytest.mark.parametrize(("source", "start"), [(CUDA, begin), (NUMPY, begin_cuda)])
+def test_the_two_files_are_not_confused(file, monkeypatch, source, start):
+    file.write_text(program_with(source))
+    monkeypatch.setenv("COURSE_CUDA_FILE", str(file))
+    with pytest.raises(SystemExit, match=f"was made from {source.path.name}"):
+        start(12)
+
+
+def test_a_check_that_does_not_end_is_named(file, said, monkeypatch):
+    monkeypatch.setattr(checking, "PATIENCE", 0.05)
+    file.write_text(program_with(relu="import time\ntime.sleep(0.5)"))
+    begin(4)
+    assert "relu: its check has run for 0.05 seconds" in said()
+
+
+@pytest.mark.parametrize("x", ["x.data", "x.data.data.T"])
+def test_an_array_in_place_of_a_tensor(file, said, x):
+    file.write_text(program_with(linear=f"return apply(np.matmul, matmul_backward, {x}, w.weight)"))
+    begin(4)
+    check("linear")
+    assert "where a tensor belongs" in said()
 
 
 def python(*command):

@@ -5,7 +5,7 @@ import sys
 import textwrap
 from functools import cache
 
-from course.checking import BLANK, CORRECT, WRONG, exercises, function_of, home, verdict
+from course.checking import BLANK, CORRECT, WRONG, exercises, function_of, home, verdict, watched
 from course.program import Program, Unusable
 from course.sources import CUDA, NUMPY, TUTORIALS
 
@@ -82,8 +82,8 @@ def check(exercise):
         say(f"{name}: there is no exercise of this name. Keep the name that the chapter gave it.")
         return exercise
     solution = _solutions(home(name)).get(name)
-    # A notebook's cell that runs twice passes our solution back in.
-    said = side_verdicts[name] = BLANK if exercise is solution else verdict(name, exercise)
+    with watched(name):  # a notebook's cell that runs twice passes our solution back in
+        said = side_verdicts[name] = BLANK if exercise is solution else verdict(name, exercise)
     if said == BLANK:
         say(f"{name}: {BLANK} Replace its `raise` with your answer. Until then, ours stands in.")
         return solution

@@ -6,8 +6,10 @@ Each file in `exercises/` holds one chapter's `EXERCISES`, by the name of the fu
 import copy
 import importlib
 import inspect
+import threading
 import traceback
 from collections.abc import Callable, Iterable
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -19,6 +21,8 @@ from course.differences import describe
 
 CORRECT, BLANK, WRONG = "correct!", "not yet.", "not quite."
 NO_RETURN = "It returned nothing. Is a `return` missing?"
+NOT_A_TENSOR = "A NumPy array is used where a tensor belongs. `Tensor(array)` makes one of it."
+PATIENCE = 15  # seconds, after which a check says that it may be stuck
 
 
 class Hint(Exception):
@@ -71,6 +75,21 @@ def verdict(name, answer, seed=0):
             except Hint as hint:
                 return f"{WRONG} {hint}"
     return CORRECT
+
+
+@contextmanager
+def watched(name):
+    """Name the function whose check does not end. The learner decides whether to stop it."""
+    message = (
+        f"{name}: its check has run for {PATIENCE} seconds. Does it have a loop that never ends?\n"
+        "    To stop it, press Ctrl-C, or interrupt the notebook's kernel."
+    )
+    timer = threading.Timer(PATIENCE, print, [message], {"flush": True})
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _try(exercise, answer, arguments):
@@ -166,4 +185,7 @@ def _explain(exercise, answer, error):
     where = f"Line {lines[-1]}" if lines else "It"
     hints = (hint for kind, hint in exercise.errors.items() if isinstance(error, kind))
     reason = f"{type(error).__name__}: {error}".rstrip(".: ")
+    # An array's `.data` is a memoryview, and an array cannot join the graph's set of tensors.
+    if "memoryview" in reason or (not lines and "unhashable type: 'numpy.ndarray'" in reason):
+        return f"{where} raised {reason}. {NOT_A_TENSOR}"
     return f"{where} raised {reason}. {next(hints, exercise.otherwise)}"

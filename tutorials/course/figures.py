@@ -7,6 +7,7 @@ import re
 import sys
 import textwrap
 import zlib
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +53,15 @@ def deliver(figure, caption):
         print(f"[Figure: {path}]")
     else:
         sentence = caption if caption.endswith((".", "?", "!")) else caption + "."
-        print(f"[Figure: {sentence} Set COURSE_FIGURES to a folder to save it.]")
+        print(f"[Figure: {sentence}]")
+        _say_where_figures_are()
+
+
+@cache
+def _say_where_figures_are():
+    print(
+        "[See the figures on the chapter's page, or set COURSE_FIGURES to a folder to save them.]"
+    )
 
 
 def file_name(caption):

@@ -8,7 +8,8 @@ import traceback
 from contextlib import contextmanager
 from types import ModuleType
 
-from course.checking import BLANK, WRONG, verdict
+from course.checking import BLANK, WRONG, verdict, watched
+from course.sources import CUDA, NUMPY
 
 MISSING = f"{BLANK} Your file has no function of this name. Was it renamed or deleted?"
 
@@ -54,6 +55,7 @@ class Program:
     def load(self, text):
         """Run both programs. If the learner's fails, the module is left as it was."""
         tree, before = parse(text, self.path), dict(self.names)
+        self.refuse_the_other_file(parts(tree))
         self.names.clear()
         self.names |= {"__name__": before["__name__"], "__file__": str(self.path)}
         for node in self.source.tree().body:
@@ -69,6 +71,17 @@ class Program:
             self.names |= before
             raise Unusable(stopped(error, self.path)) from None
         self.ours = ours
+
+    def refuse_the_other_file(self, defined):
+        def resembles(source):
+            return 2 * len(source.blanks().keys() & defined.keys()) > len(source.blanks())
+
+        other, advice = (NUMPY, "leave out") if self.source is CUDA else (CUDA, "add")
+        if resembles(other) and not resembles(self.source):
+            raise Unusable(
+                f"{self.path} was made from {other.path.name}, not {self.source.path.name}. "
+                f"With this file, {advice} --cuda when you run start.py or grade.py."
+            )
 
     def run_learners(self, tree):
         if self.path and str(self.path.parent) not in sys.path:
@@ -88,7 +101,7 @@ class Program:
             return MISSING if self.path else BLANK
         if not callable(self.names[name]):
             return f"{WRONG} Your file uses this name for something that is not a function."
-        with self.alone(name) as answer:
+        with self.alone(name) as answer, watched(name):
             return verdict(name, answer, seed)
 
     @contextmanager

@@ -33,6 +33,8 @@ class Borrowed:
 
 
 def only_numpy(module):
+    if module.startswith("numba"):
+        return f"It uses {module}. Keep the line: from minitransformer_kernels.emulator import cuda"
     return f"It uses {module}. Only this file, NumPy and the standard library may do the work."
 
 

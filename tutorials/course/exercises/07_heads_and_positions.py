@@ -140,7 +140,13 @@ EXERCISES = {
         "merge, and finish with w.output.",
     ),
     "sinusoids": Exercise(
-        cases=lambda rng: [(3, 4), (6, 6), (1, 2), (rng.integers(7, 60), 2 * rng.integers(4, 33))],
+        cases=lambda rng: [
+            (3, 4),
+            (3, 8),
+            (6, 6),
+            (1, 2),
+            (rng.integers(7, 60), 2 * rng.integers(4, 33)),
+        ],
         truth=mt.nn.sinusoids,
         mistakes={
             "Some programs put all the sines first. The paper alternates sine and cosine.": (
