@@ -40,7 +40,7 @@ def _plan(head: int, dry: bool, say: Callable[[str], None] = print) -> Plan:
     return pick_plan(device, kernels, "auto", True, head, say)
 
 
-def finish() -> None:
+def _finish() -> None:
     sys.modules["cupy"].cuda.Device().synchronize()
 
 
@@ -95,13 +95,14 @@ def checks(dry: bool) -> Trial:
         yield f"Heads of {head}: {plan}"
 
 
-def stepping(preset: str, dry: bool, say: Callable[[str], None]) -> Callable[[], Any]:
-    """A function that takes one training step, and has taken enough to have its graph."""
+def step(preset: str, dry: bool) -> Trial:
     config, steps = step_data(preset, dry)
     plan = _plan(config.d_model // config.heads, dry)
     model = mt.Transformer(config, np.random.default_rng(0)).to("cuda")
     optimizer, numbers = mt.optim.Adam(model.parameters()), count(1)
-    stepper = Stepper(model, optimizer, Workers(1), config.label_smoothing, 0, plan, say)
+    notes: list[str] = []  # such as that it gave up on graphs
+    smoothing = config.label_smoothing
+    stepper = Stepper(model, optimizer, Workers(1), smoothing, 0, plan, notes.append)
 
     def work() -> Any:
         number = next(numbers)
@@ -109,15 +110,9 @@ def stepping(preset: str, dry: bool, say: Callable[[str], None]) -> Callable[[],
 
     if not np.isfinite([float(work()) for _ in range(3)]).all():
         raise ArithmeticError(f"Our loss on {preset} is not finite.")
-    finish()
-    return work
-
-
-def step(preset: str, dry: bool) -> Trial:
-    notes: list[str] = []  # such as that it gave up on graphs
-    work = stepping(preset, dry, notes.append)
+    _finish()
     yield None
-    yield Figure("ours", f"step, {preset}", milliseconds(work, finish, dry))
+    yield Figure("ours", f"step, {preset}", milliseconds(work, _finish, dry))
     yield from (f"step, {preset}: {note}" for note in notes)
 
 
@@ -128,7 +123,7 @@ def kernels(dry: bool) -> Trial:
 
     plan = _plan(32 if dry else _HEAD_SIZE, dry)
     dtype = numpy_dtype(plan.precision.replace("float", "f"))
-    timed = partial(milliseconds, finish=finish, dry=dry)
+    timed = partial(milliseconds, finish=_finish, dry=dry)
     N, D = (4, 32) if dry else (2**18, 512)  # 256 MB in 16 bits: too much for any card's cache
     rows = np.random.default_rng(0).standard_normal((N, D), np.float32)
     x = cupy.asarray(rows).astype(dtype)
