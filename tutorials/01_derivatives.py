@@ -15,8 +15,13 @@
 #
 # ## Your file
 #
-# If you have not made your file yet, run `python tutorials/start.py my_transformer.py` in a
-# terminal. The file is a whole Transformer in which the body of each exercise function is blank.
+# If you have not made your file yet, run this in a terminal:
+#
+# ```sh
+# python tutorials/start.py my_transformer.py
+# ```
+#
+# The file is a whole Transformer in which the body of each exercise function is blank.
 # `begin` loads it under the name `my`. Our version stands in for whatever is still blank, so every
 # chapter runs from the first day. Only the chapters write `my.`: inside your file, you call its
 # functions by their plain names.

@@ -21,7 +21,6 @@ from course.differences import describe
 
 CORRECT, BLANK, WRONG = "correct!", "not yet.", "not quite."
 NO_RETURN = "It returned nothing. Is a `return` missing?"
-NOT_A_TENSOR = "A NumPy array is used where a tensor belongs. `Tensor(array)` makes one of it."
 PATIENCE = 15  # seconds, after which a check says that it may be stuck
 
 
@@ -187,5 +186,5 @@ def _explain(exercise, answer, error):
     reason = f"{type(error).__name__}: {error}".rstrip(".: ")
     # An array's `.data` is a memoryview, and an array cannot join the graph's set of tensors.
     if "memoryview" in reason or (not lines and "unhashable type: 'numpy.ndarray'" in reason):
-        return f"{where} raised {reason}. {NOT_A_TENSOR}"
+        reason += ". A NumPy array is used where a tensor belongs"
     return f"{where} raised {reason}. {next(hints, exercise.otherwise)}"
