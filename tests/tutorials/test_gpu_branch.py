@@ -3,6 +3,7 @@
 import ast
 from types import SimpleNamespace
 
+import mockcard
 import numpy as np
 import one_file
 import one_file_cuda
@@ -11,8 +12,8 @@ from course import gpu
 from minitransformer_kernels import emulator
 from minitransformer_kernels.emulator import cuda
 
-from minitransformer.hardware import cuda_setup
-from tests.tutorials import TUTORIALS
+from tests.cuda.cards import needs_compiler
+from tests.tutorials import TUTORIALS, simulated
 
 # Each argument of each kernel: the axes of a float32 array, 0 for a number, or a type and axes.
 KERNELS = {
@@ -92,12 +93,21 @@ def test_the_wrappers_refuse_rows_that_do_not_fit():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("on_card", [False, pytest.param(True, marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "place",
+    [
+        "emulator",
+        pytest.param("ptxsim", marks=needs_compiler),
+        pytest.param("card", marks=pytest.mark.gpu),
+    ],
+)
 @pytest.mark.parametrize("sources", [1, 2], ids=["one memory for all", "a padded batch"])
-def test_the_model_gives_the_same_states_on_the_kernels(sources, on_card, monkeypatch):
-    if on_card and not gpu.has_gpu():
-        pytest.skip("needs a GPU")
-    monkeypatch.setattr(gpu, "has_gpu", lambda: on_card)
+def test_the_model_gives_the_same_states_on_the_kernels(sources, place, monkeypatch):
+    if place == "card" and (mockcard.is_active() or not gpu.has_gpu()):
+        pytest.skip("Numba's launcher needs a real GPU")
+    if place == "ptxsim":
+        monkeypatch.setattr(gpu, "for_numba", simulated.for_ptxsim)
+    monkeypatch.setattr(gpu, "has_gpu", lambda: place != "emulator")
     rng = np.random.default_rng(0)
     model = one_file.new_model(9, rng, D=6, layers=1, heads=2)
     for weight in one_file.parameters(model).values():
@@ -111,7 +121,7 @@ def test_the_model_gives_the_same_states_on_the_kernels(sources, on_card, monkey
     with emulator.counting() as traffic, gpu.using(one_file, **WRAPPERS) as calls:
         from_kernels = states()
     assert calls == {"relu": 2, "layer_norm": 5, "attention": 3}
-    assert (traffic.writes == 0) == on_card
+    assert (traffic.writes > 0) == (place == "emulator")
     np.testing.assert_allclose(from_kernels, states(), atol=1e-3)
 
 
@@ -131,21 +141,17 @@ def kernel_named(name):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(cuda_setup.installed("numba-cuda") is None, reason="needs numba-cuda")
+@needs_compiler
 @pytest.mark.parametrize("name", KERNELS)
-def test_numba_compiles_it(name, monkeypatch):
+def test_numba_compiles_it(name):
     source = kernel_named(name)
     kernel = gpu.for_numba(source)
-    from numba import cuda as numba_cuda
-    from numba.cuda import dispatcher, types
+    from numba.cuda import types
 
     def numba_type(argument):
         kind, axes = argument if isinstance(argument, tuple) else ("float32", argument)
         return types.Array(getattr(types, kind), axes, "C") if axes else getattr(types, kind)
 
-    card = SimpleNamespace(compute_capability=(8, 0))
-    monkeypatch.setattr(dispatcher, "get_current_device", lambda: card)
-    signature = tuple(map(numba_type, KERNELS[name]))
-    ptx, _ = numba_cuda.compile_ptx(kernel.py_func, signature, cc=card.compute_capability)
+    ptx = simulated.to_ptx(kernel, tuple(map(numba_type, KERNELS[name])))
     assert ".entry" in ptx and "st.global" in ptx
     assert ("bar.sync" in ptx or "barrier.sync" in ptx) == ("shared" in source.__code__.co_names)
