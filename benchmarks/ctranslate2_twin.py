@@ -17,7 +17,8 @@ def export(translator: mt.Translator, folder: Path) -> None:
     later = "kv_heads", "activation", "norm_type", "norm_eps", "bias", "embedding_scale"
     if any(getattr(config, name) != getattr(mt.ModelConfig(), name) for name in later):
         raise SystemExit("This export takes none of the settings that came after the paper.")
-    spec = TransformerSpec.from_config(config.layers, config.heads, pre_norm=config.norm == "pre")
+    layers = config.layers, config.decoder_depth
+    spec = TransformerSpec.from_config(layers, config.heads, pre_norm=config.norm == "pre")
 
     def linear(theirs: Any, at: str, *parts: str) -> None:
         theirs.weight = np.concatenate([weights[f"{at}.{part}.weight"].T for part in parts]).copy()

@@ -18,8 +18,8 @@ class Twin(nn.Module):
         D, pre = config.d_model, config.norm == "pre"
         shape = D, config.heads, config.d_ff, config.dropout
 
-        def stack(kind: type) -> nn.ModuleList:
-            layers = [kind(*shape, batch_first=True, norm_first=pre) for _ in range(config.layers)]
+        def stack(kind: type, depth: int) -> nn.ModuleList:
+            layers = [kind(*shape, batch_first=True, norm_first=pre) for _ in range(depth)]
             for layer in layers:
                 layer.dropout = nn.Identity()  # the one inside the feed-forward layer
                 for part in layer.children():
@@ -29,8 +29,8 @@ class Twin(nn.Module):
 
         self.embedding = nn.Embedding(config.vocab_size, D)
         self.dropout = nn.Dropout(config.dropout)
-        self.encoder = stack(nn.TransformerEncoderLayer)
-        self.decoder = stack(nn.TransformerDecoderLayer)
+        self.encoder = stack(nn.TransformerEncoderLayer, config.layers)
+        self.decoder = stack(nn.TransformerDecoderLayer, config.decoder_depth)
         self.encoder_norm = nn.LayerNorm(D) if pre else nn.Identity()
         self.decoder_norm = nn.LayerNorm(D) if pre else nn.Identity()
         rates = 10000 ** (-torch.arange(0, D, 2, dtype=torch.float64) / D)

@@ -28,6 +28,7 @@ def ours(config: mt.ModelConfig, kernels: str) -> Callable[[mt.Batch], float]:
     optimizer = mt.optim.Adam(model.parameters())
     _forever.enter_context(mt.use_kernels(kernels))
     stepper = Stepper(model, optimizer, _forever.enter_context(workers(None)), _SMOOTHING, 0)
+    _forever.enter_context(stepper.with_helpers())
 
     def step(batch: mt.Batch) -> float:
         return stepper([batch], optimizer.steps, _RATE, 1.0)[0]
@@ -68,8 +69,10 @@ def floor(config: mt.ModelConfig) -> Callable[[mt.Batch], None]:
 
     def step(batch: mt.Batch) -> None:
         S, T = batch.source.size, batch.target.size
-        layer = [(S, D, D)] * 6 + [(T, D, D)] * 6 + [(S, D, F), (S, F, D), (T, D, F), (T, F, D)]
-        for N, d_in, d_out in [*layer * config.layers, (T, D, V)]:
+        encoder = [(S, D, D)] * 4 + [(S, D, F), (S, F, D)]
+        decoder = [(S, D, D)] * 2 + [(T, D, D)] * 6 + [(T, D, F), (T, F, D)]
+        layers = encoder * config.layers + decoder * config.decoder_depth
+        for N, d_in, d_out in [*layers, (T, D, V)]:
             x, weight, y = array("x", N, d_in), array("w", d_in, d_out), array("y", N, d_out)
             np.matmul(x, weight, out=y)
             np.matmul(y, weight.T, out=array("dx", N, d_in))

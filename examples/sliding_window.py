@@ -31,5 +31,5 @@ class WindowedDecoderLayer(mt.nn.DecoderLayer):
 class WindowedTransformer(mt.Transformer):
     def __init__(self, config, rng, window=8):
         super().__init__(config, rng)
-        self.encoder = [WindowedEncoderLayer(config, rng, window) for _ in range(config.layers)]
-        self.decoder = [WindowedDecoderLayer(config, rng, window) for _ in range(config.layers)]
+        self.encoder = [WindowedEncoderLayer(config, rng, window) for _ in self.encoder]
+        self.decoder = [WindowedDecoderLayer(config, rng, window) for _ in self.decoder]

@@ -15,7 +15,9 @@ from minitransformer.user_code import write_keywords
 __all__ = [
     "FOR_TEXT",
     "KINDS",
+    "NOT_FOR_TEXT",
     "ONLY_FOR_PAIRS",
+    "OUR_CODE",
     "PARSER",
     "PRESETS",
     "Config",
@@ -33,6 +35,7 @@ Kind = Literal["gpt", "llama", "bert"]
 Device = Literal["auto", "cpu", "cuda"]
 Kernels = Literal["fused", "plain"]
 Precision = Literal["auto", "float32", "bf16", "fp16"]
+OUR_CODE = {"optimizer": ("adam", "muon", "sgd"), "schedule": ("linear", "paper")}  # by name
 
 
 def _setting(group: str, default: Any, help: str, **rules: Any) -> Any:
@@ -69,6 +72,9 @@ class ModelConfig:
 
     vocab_size: int = _model(8000, "Most subwords in the joint vocabulary.", least=5, most=10**6)
     layers: int = _model(4, "Layers in the encoder, and in the decoder.", least=1, most=1000)
+    decoder_layers: int | None = _model(
+        None, "Layers in the decoder; --layers if unset.", least=1, most=1000
+    )
     d_model: int = _model(128, "Width of the model.", least=1)
     d_ff: int = _model(256, "Width inside each feed-forward layer.", least=1)
     heads: int = _model(4, "Attention heads.", least=1)
@@ -109,6 +115,11 @@ class ModelConfig:
             size = "--d-k" if self.d_k else "--d-model / --heads"
             raise UserError(f"RoPE turns pairs of features, so {size} must be even, not {d_k}.")
 
+    @property
+    def decoder_depth(self) -> int:
+        """`decoder_layers`, or where that is None `layers`."""
+        return self.decoder_layers or self.layers
+
     @classmethod
     def preset(cls, name: Preset, **changes: Any) -> Self:
         """One of "tiny", "small", "base" and "big", with any settings changed."""
@@ -138,7 +149,7 @@ class Config(ModelConfig):
 
     batch_tokens: int = _learning(1536, "Most sentences x longest side in one batch.", least=2)
     accumulate: int = _learning(1, "Batches that add up to one step.", least=1)
-    optimizer: str = _learning("adam", "adam, sgd, or your own as FILE.py:NAME or MODULE:NAME.")
+    optimizer: str = _learning("adam", "adam, muon, sgd, or yours as FILE.py:NAME or MODULE:NAME.")
     betas: tuple[float, float] | None = _learning(
         None, "Adam's two decay rates, 0.9 0.98 if unset. SGD's momentum is the first."
     )
@@ -150,6 +161,12 @@ class Config(ModelConfig):
         "your own, as FILE.py:NAME.",
     )
     label_smoothing: float = _learning(0.1, "Target share spread evenly.", least=0, under=1)
+    sampled_softmax: int | None = _learning(
+        None, "On a CPU, score a batch's own tokens and only this many others; 0 for all.", least=0
+    )
+    consistency: float | None = _learning(
+        None, "R-Drop: run each batch twice, and add this x the two passes' KL divergence.", least=0
+    )
     clip: float = _learning(1.0, "Longest gradient allowed; 0 turns clipping off.", least=0)
     weight_decay: float = _learning(0.0, "Each step shrinks weights by this x the rate.", least=0)
     seed: int = _learning(1, "Decides the first weights, data order and dropout.", least=0)
@@ -228,6 +245,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 PARSER = {"vocab_size": 3000, "batch_tokens": 2048, "epochs": 20, "valid_every": 2000}
 FOR_TEXT = {"vocab_size": 4000, "max_length": 128, "d_ff": 512, "label_smoothing": 0.0}
 ONLY_FOR_PAIRS = "dataset", "columns", "header", "delimiter"
+NOT_FOR_TEXT = *ONLY_FOR_PAIRS, "decoder_layers", "sampled_softmax", "consistency"
 # What each kind of language model changes in any preset.
 KINDS: dict[str, dict[str, Any]] = {
     "gpt": {"positions": "learned", "activation": "gelu-tanh"},

@@ -163,6 +163,15 @@ def _linear_cross_entropy(x: Any, table: Any, /, **options: Any) -> bool:
     return fit and _targets(len(table), **options)
 
 
+def _sampled(x: Any, table: Any, /, *, counts: Any, **options: Any) -> bool:
+    fit = _fit("V D, float32 V", table, counts) and _linear_cross_entropy(x, table, **options)
+    return fit and (not isinstance(counts, np.ndarray) or 0 < counts.min() <= counts.max() < np.inf)
+
+
+def _consistent(x: Any, table: Any, /, *, weight: Any, **options: Any) -> bool:
+    return x.ndim > 1 and len(x) == 2 and _real(weight) and _sampled(x[0], table, **options)
+
+
 def _adam(weights: Any, grads: Any, m: Any, v: Any, settings: Any, /) -> bool:
     arrays = weights, grads, m, v, settings
     return _fit("N, N, N, N, 6", *arrays) and _in_place(*arrays)
@@ -185,6 +194,7 @@ def _likeliest_projected(states: Any, table: Any, /, *, banned: Any, k: Any) -> 
 
 CONTRACTS: dict[str, Callable[..., bool]] = {
     "Attention": _attention,
+    "ConsistentCrossEntropy": _consistent,
     "CrossEntropy": _cross_entropy,
     "Dropout": _dropout,
     "Embedding": _embedding,
@@ -199,6 +209,7 @@ CONTRACTS: dict[str, Callable[..., bool]] = {
     "ResidualNorm": _residual_norm,
     "ResidualPreNorm": _residual_norm,
     "Rotate": _rotate,
+    "SampledCrossEntropy": _sampled,
     "SwiGLU": lambda gate, value, /: _fit("... D, ... D", gate, value),
     "adam_update": _adam,
     "attend_to_slots": _attend_to_slots,

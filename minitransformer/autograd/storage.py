@@ -34,6 +34,7 @@ def real_array(data: Any) -> Array:
 class Storage(ArrayLike):
     node: Node | None
     is_parameter: bool  # made with requires_grad, though it may be frozen now
+    is_table = False  # True if its rows are looked up, which `optim.Muon` needs to know
     _was_rebound = False
 
     @property

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from minitransformer.cli.flags import MAIN, ModelName, settings_flags
-from minitransformer.config import FOR_TEXT, KINDS, ONLY_FOR_PAIRS, Kind, Preset
+from minitransformer.config import FOR_TEXT, KINDS, NOT_FOR_TEXT, Kind, Preset
 from minitransformer.progress import Progress
 
 __all__ = ["train_lm"]
@@ -21,7 +21,7 @@ _HELPS = {
     "layers": "Layers.",
     "max_length": "The most subwords that the model sees at once.",
 }
-_Flags: Any = settings_flags(ONLY_FOR_PAIRS, FOR_TEXT | KINDS["gpt"], _HELPS)
+_Flags: Any = settings_flags(NOT_FOR_TEXT, FOR_TEXT | KINDS["gpt"], _HELPS)
 _NO_FLAGS = _Flags()
 
 

@@ -27,8 +27,10 @@ def parameter_count(config: ModelConfig, vocab_size: int, stacks: int = 2) -> in
     widened = config.d_ff * (2 if config.activation == "swiglu" else 1)
     feed_forward = linear(D, widened) + linear(config.d_ff, D) + norm
     positions = config.max_length * D if config.positions == "learned" else 0
-    stack = config.layers * (attention + feed_forward) + positions + norm * (config.norm == "pre")
-    return vocab_size * D + stacks * stack + (stacks - 1) * config.layers * attention
+    ends = positions + norm * (config.norm == "pre")
+    encoder = config.layers * (attention + feed_forward) + ends
+    decoder = config.decoder_depth * (2 * attention + feed_forward) + ends
+    return vocab_size * D + encoder + (stacks - 1) * decoder
 
 
 def check_memory(
@@ -41,7 +43,7 @@ def check_memory(
         # Weights, two moments, a gradient for each thread, and the copies to save and probe them.
         floats = parameters * (8 + (config.threads or usable_cores()))
         saved = 6 * sum(_attention_width(config)) + 10 * config.d_model + 2 * config.d_ff
-        floats += batch_tokens * config.layers * saved * stacks // 2
+        floats += batch_tokens * (config.layers + (stacks - 1) * config.decoder_depth) * saved // 2
         advice = " Lower --d-model, --d-ff, --layers, --vocab-size, --batch-tokens or --threads."
     free, limit = free_memory()
     if 4 * floats > free:

@@ -28,7 +28,7 @@ class Transformer(nn.Module):
         self.source_dropout = nn.Dropout(config.dropout, rng)
         self.target_dropout = nn.Dropout(config.dropout, rng)
         self.encoder = [nn.EncoderLayer(config, rng) for _ in range(config.layers)]
-        self.decoder = [nn.DecoderLayer(config, rng) for _ in range(config.layers)]
+        self.decoder = [nn.DecoderLayer(config, rng) for _ in range(config.decoder_depth)]
         # Pre-norm never normalises the residual stream itself, so each stack ends with a norm.
         self.encoder_norm = parts.norm(config) if config.norm == "pre" else None
         self.decoder_norm = parts.norm(config) if config.norm == "pre" else None

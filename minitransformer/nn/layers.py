@@ -52,6 +52,7 @@ class Embedding(Module):
         self, vocab_size: int, d_model: int, rng: Generator, scale: float | None = None
     ) -> None:
         self.table = parameter(rng.normal(0, d_model**-0.5, (vocab_size, d_model)))
+        self.table.is_table = True  # not a linear map, which matters to some optimisers
         self.scale = d_model**0.5 if scale is None else scale
 
     def forward(self, ids: Array) -> Tensor:  # (...) -> (..., D)

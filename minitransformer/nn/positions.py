@@ -14,6 +14,7 @@ class LearnedPositions(Module):
 
     def __init__(self, max_length: int, d_model: int, rng: Generator) -> None:
         self.table = parameter(rng.normal(0, 0.5**0.5, (max_length, d_model)))  # a sine's spread
+        self.table.is_table = True
 
     def forward(self, x: Tensor, offset: int = 0) -> Tensor:  # (B, T, D)
         rows, end = span(offset, x.shape[1])

@@ -99,6 +99,7 @@ class BucketAttention(RelativeAttention):
     def __init__(self, *arguments: Any, table: Tensor, reach: int = 128, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.table, self.reach, self._constants = table, reach, Constants()
+        table.is_table = True
 
     def score_terms(self, q: Tensor, keys: int, mask: ops.Mask) -> dict[str, Any]:
         xp, (rows, end) = backend.array_module(q.data), span(mask.offset, q.shape[1])

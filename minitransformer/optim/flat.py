@@ -11,7 +11,7 @@ from minitransformer.autograd import Tensor
 from minitransformer.autograd.in_place import updates
 from minitransformer.backend import Array
 
-__all__ = ["FlatParameters", "clip_gradient", "flattened"]
+__all__ = ["FlatParameters", "checked_parameters", "clip_gradient", "flattened"]
 
 
 @backend.fusable
@@ -37,7 +37,7 @@ class FlatParameters:
     """
 
     def __init__(self, parameters: Iterable[Tensor]) -> None:
-        self.parameters = _checked(parameters, type(self).__name__)
+        self.parameters = checked_parameters(parameters, type(self).__name__)
         xp = backend.array_module(self.parameters[0].data)
         self.weights = xp.concatenate([p.data.reshape(-1) for p in self.parameters])
         self.grads = xp.zeros_like(self.weights)
@@ -86,7 +86,7 @@ class FlatParameters:
         self._cut()
 
 
-def _checked(parameters: Iterable[Tensor], who: str) -> list[Tensor]:
+def checked_parameters(parameters: Iterable[Tensor], who: str) -> list[Tensor]:
     if isinstance(parameters, Tensor):
         raise TypeError(f"{who} takes a list of tensors, even for one: [tensor].")
     given = list(parameters)

@@ -11,6 +11,7 @@ from minitransformer import backend
 from minitransformer.autograd import Tensor
 from minitransformer.autograd.in_place import updates
 from minitransformer.backend import Array
+from minitransformer.backend.pieces import in_pieces
 from minitransformer.optim.flat import FlatParameters
 
 __all__ = ["Optimizer", "elementwise"]
@@ -74,13 +75,23 @@ class Optimizer(FlatParameters):
         if len(set(shapes)) > 1:
             raise ValueError(f"{name}'s weights, grads, {' and '.join(flat)} differ: {shapes}.")
         self.steps += 1
-        for weight, grad, state, missed in self._stretches(flat) if flat else self._each(trained):
-            self.update_count = self.steps - missed
+
+        def move(weight: Array, grad: Array, state: dict[str, Any]) -> None:
             if self.weight_decay:
                 weight *= 1 - rate * self.weight_decay
             result = self._rule(weight, grad, state, rate)
             if result is not None and result is not weight:
                 raise TypeError(f"{name}.update must change `weight` in place, and return nothing.")
+
+        def move_flat(weight: Array, grad: Array, *state: Array) -> None:
+            move(weight, grad, dict(zip(flat, state, strict=True)))
+
+        for weight, grad, state, missed in self._stretches(flat) if flat else self._each(trained):
+            self.update_count = self.steps - missed
+            if flat:
+                in_pieces(move_flat, weight, grad, *state.values())
+            else:
+                move(weight, grad, state)
         moved = [self.weights]
         if len(trained) < len(self.parameters):
             moved = [p.data for p in trained]
@@ -111,14 +122,19 @@ class Optimizer(FlatParameters):
     def _stretches(self, flat: dict[str, Array]) -> Iterator[_Part]:
         """Parts of the flat arrays with the same history: just one, if nothing was ever frozen."""
         start = 0
-        for (trains, missed), group in groupby(
-            self.parameters, lambda p: (_trains(p), self.missed[p])
+        for (trains, missed, shape), group in groupby(
+            self.parameters, lambda p: (_trains(p), self.missed[p], self._matrix_shape(p))
         ):
             part = slice(start, start + sum(p.data.size for p in group))
             if trains:
-                state = {key: array[part] for key, array in flat.items()}
-                yield self.weights[part], self.grads[part], state, missed
+                arrays = self.weights, self.grads, *flat.values()
+                weight, grad, *state = (array[part].reshape(-1, *shape) for array in arrays)
+                yield weight, grad, dict(zip(flat, state, strict=True)), missed
             start = part.stop
+
+    def _matrix_shape(self, p: Tensor) -> tuple[int, ...]:
+        """For a rule that needs some matrices whole. Those come as a stack (N, *shape)."""
+        return ()
 
 
 def _inherited_rule(kind: type[Optimizer]) -> Callable[..., None] | None:

@@ -12,6 +12,7 @@ from typing import Any
 
 import filelock
 
+from minitransformer.config import OUR_CODE
 from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.errors import UserError
 from minitransformer.files import PARTIAL, atomic_write, command_line
@@ -31,7 +32,6 @@ _TRAINERS = {  # by task: the command, its function in Python, and the model tha
     "generation": ("train-lm", "train_lm", "GPT"),
     "filling": ("train-lm", "train_lm", "BERT"),
 }
-_OUR_CODE = {"optimizer": ("adam", "sgd"), "schedule": ("linear", "paper")}
 _NEW_CONFIG = (
     "Undo any edit, or restore it from a copy. Failing that, start the same training with another "
     "--out, stop it once it runs, and copy its config.json here."
@@ -226,7 +226,7 @@ class RunFolder:
         command, function, stock = _TRAINERS.get(str(record.get("task")), _TRAINERS["translation"])
         code = {  # what the run was given and does not hold, by keyword
             kind: str(record["settings"][kind]).removeprefix("your ")
-            for kind, ours in _OUR_CODE.items()
+            for kind, ours in OUR_CODE.items()
             if record["settings"].get(kind, ours[0]) not in ours
         }
         flags = [x for kind, name in code.items() for x in (f"--{kind}", f"FILE.py:{name}")]

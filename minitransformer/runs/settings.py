@@ -8,7 +8,7 @@ from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
-from minitransformer.config import KINDS, PRESETS, Config, ModelConfig, flag
+from minitransformer.config import KINDS, NOT_FOR_TEXT, PRESETS, Config, ModelConfig, flag
 from minitransformer.data.text import read_lines
 from minitransformer.errors import UserError
 from minitransformer.runs.folder import RunFolder
@@ -62,7 +62,7 @@ def resolve(
 
     old = stored_config(resumed) if resumed else stored
     layers = [PRESETS["tiny"] | (defaults or {}) if preset in (None, "tiny") else PRESETS[preset]]
-    layers.append(KINDS[kind] if kind else {})
+    layers.append(dict.fromkeys(NOT_FOR_TEXT) | KINDS[kind] if kind else {})
     if old:  # naming a preset again restates its model and recipe, but not its budget
         kept = asdict(old).items()
         layers.append({k: v for k, v in kept if not preset or _FIELDS[k].metadata.get("free")})

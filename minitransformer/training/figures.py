@@ -80,6 +80,9 @@ class Watched:
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         return self._model(*inputs, **options)
 
+    def __reduce__(self) -> tuple[type, tuple]:
+        return Watched, (self._model, self._loss)  # for a helper process
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self._model, name)
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -25,6 +25,7 @@ from minitransformer.training.budget import Budget
 from minitransformer.training.callbacks import call_back
 from minitransformer.training.figures import Loss, means
 from minitransformer.training.interrupts import Interrupted, deferred_signals
+from minitransformer.training.objective import objective_for
 from minitransformer.training.parallel import Stepper
 from minitransformer.training.plugins import Plugins
 from minitransformer.training.selection import Choice, Validation, choose_weights, step_label
@@ -73,6 +74,7 @@ class Trainer:
             say,
             self.ranks,
             self.loss,
+            objective_for(self.model, config),
         )
         self.tally = Tally(self.budget, self.progress)
         self.checkpoints = Checkpoints(
@@ -114,7 +116,8 @@ class Trainer:
             set_aside(self.folder.model_path)
             self._offer_best()
         self._announce_plugins()
-        with deferred_signals() as signals, self.progress.bar():
+        helpers = nullcontext() if self.plugins.callbacks else self.stepper.with_helpers()
+        with deferred_signals() as signals, self.progress.bar(), helpers:
             if self.config.init_from and not state.step:
                 self._validate_start()
             while not self._done():

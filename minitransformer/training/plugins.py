@@ -21,7 +21,7 @@ from minitransformer.autograd import Tensor
 from minitransformer.config import Config
 from minitransformer.errors import UserError
 from minitransformer.interfaces import Model
-from minitransformer.optim import SGD, Adam, Optimizer, linear_rate, paper_rate
+from minitransformer.optim import SGD, Adam, Muon, Optimizer, linear_rate, paper_rate
 from minitransformer.runs.user_state import check_state
 from minitransformer.user_code import find
 
@@ -30,7 +30,7 @@ __all__ = ["Callback", "Plugins", "take_plugins"]
 Callback = Callable[[int, Model, dict[str, float]], object]
 _Code = Callable[..., Any]
 _STOCK: dict[str, dict[str, _Code]] = {
-    "optimizer": {"adam": Adam, "sgd": SGD},
+    "optimizer": {"adam": Adam, "muon": Muon, "sgd": SGD},
     "schedule": {"linear": linear_rate, "paper": paper_rate},
 }
 _WANTED = {"optimizer": "a subclass of mt.optim.Optimizer", "schedule": "a function"}

@@ -17,6 +17,7 @@ from minitransformer_kernels.cpu.loss import CrossEntropy, LinearCrossEntropy
 from minitransformer_kernels.cpu.norm import LayerNorm, ResidualNorm
 from minitransformer_kernels.cpu.rms_norm import RMSNorm
 from minitransformer_kernels.cpu.rotate import Rotate
+from minitransformer_kernels.cpu.sampled_loss import ConsistentCrossEntropy, SampledCrossEntropy
 from minitransformer_kernels.cpu.top_k import likeliest, likeliest_projected
 
 __all__ = ["BF16_TWINS", "TWINS", "try_one"]
@@ -25,6 +26,7 @@ TWINS = {
     twin.__name__: twin
     for twin in (
         Attention,
+        ConsistentCrossEntropy,
         CrossEntropy,
         Dropout,
         Embedding,
@@ -38,6 +40,7 @@ TWINS = {
         Residual,
         ResidualNorm,
         Rotate,
+        SampledCrossEntropy,
         SwiGLU,
         adam_update,
         attend_to_slots,
@@ -48,7 +51,8 @@ TWINS = {
 # The same, but for the function that takes the large products.
 BF16_TWINS = TWINS | {
     twin.__name__: type(twin.__name__, (twin,), {"matmul": staticmethod(bf16.matmul)})
-    for twin in (Linear, LinearCrossEntropy, LinearReLU, Linears)
+    for twin in TWINS.values()
+    if hasattr(twin, "matmul")
 }
 
 

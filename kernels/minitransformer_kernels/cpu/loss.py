@@ -31,6 +31,7 @@ class LinearCrossEntropy(Accumulating):
 
     needs_grad = True
     matmul: Any = staticmethod(np.matmul)
+    together = 1  # rows that `score` needs in the same piece
 
     def forward(
         self,
@@ -47,11 +48,12 @@ class LinearCrossEntropy(Accumulating):
         self.dtable = (np.empty if len(x) else np.zeros)(table.shape, np.float32)
         pieces = -(-len(x) // max(_PIECE // len(table), 256))
         height = -(-len(x) // max(pieces, 1))
+        height += -height % self.together
         buffer, loss = np.empty((height, len(table)), np.float32), 0.0
-        for i in range(pieces):
-            part = slice(i * height, (i + 1) * height)
+        for i in range(0, len(x), height or 1):
+            part = slice(i, i + height)
             logits = self.matmul(x[part], table.T, out=buffer[: len(x[part])])
-            loss += _score(logits, targets[part], np.float32(smoothing))  # now they are dlogits
+            loss += self.score(logits, targets[part], np.float32(smoothing))  # now they are dlogits
             if self.needs_grad:
                 self.matmul(logits, table, out=self.dx[part])
                 if i == 0:  # often the only piece, so spare it a pass over the table
@@ -59,6 +61,9 @@ class LinearCrossEntropy(Accumulating):
                 else:
                     self.dtable += self.matmul(logits.T, x[part])
         return np.asarray(loss, np.float32)
+
+    def score(self, logits: np.ndarray, targets: np.ndarray, smoothing: np.float32) -> float:
+        return _score(logits, targets, smoothing)
 
     def backward(self, dloss: np.ndarray) -> tuple[np.ndarray | None, ...]:
         dtable = self.total_or_zeros(1, np, self.dtable.shape)

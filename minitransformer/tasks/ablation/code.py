@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from minitransformer.config import OUR_CODE
 from minitransformer.errors import UserError
 from minitransformer.tasks.ablation.record import Record
 from minitransformer.tasks.common.building import STOCK, Maker
@@ -17,7 +18,7 @@ __all__ = ["CODE", "Code", "find_code"]
 
 CODE = "model", "optimizer", "schedule"  # the settings that name code
 _MODELS = STOCK["translation"]
-_OURS = {"model": _MODELS, "optimizer": ("adam", "sgd"), "schedule": ("linear", "paper")}
+_OURS = {"model": _MODELS, **OUR_CODE}
 
 
 @dataclass(frozen=True)

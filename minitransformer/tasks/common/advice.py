@@ -13,6 +13,7 @@ from minitransformer.runs.settings import stored_config
 from minitransformer.tasks.common.overlap import trained_on
 from minitransformer.tasks.common.task import Pair
 from minitransformer.training.loop import Trainer
+from minitransformer.training.objective import samples_softmax
 
 __all__ = ["on_fine_tuning", "on_idle_settings", "on_the_result"]
 
@@ -29,7 +30,8 @@ def on_idle_settings(trainer: Trainer, named: dict[str, Any], device: str, say: 
     # To run out of patience takes a first score, and then that many more before the last step.
     patient = (config.patience or 0) + (not config.init_from)
     preset = Config.preset(named.get("preset", "tiny"))
-    reshaped = any(getattr(config, n) != getattr(preset, n) for n in ("layers", "d_model"))
+    sizes = "layers", "decoder_layers", "d_model"
+    reshaped = any(getattr(config, name) != getattr(preset, name) for name in sizes)
     takes = trainer.plugins.schedule_takes(config)
     rules = {  # a setting, whether it is idle, and why
         "rope_base": (config.positions != "rope", "without --positions rope"),
@@ -37,6 +39,11 @@ def on_idle_settings(trainer: Trainer, named: dict[str, Any], device: str, say: 
         "init_from": (not config.init_from, "when it is empty, so training starts from scratch"),
         "lr": ("peak" not in takes, "on a schedule that has no argument called peak"),
         "warmup": ("warmup" not in takes, "on a schedule that has no argument called warmup"),
+        "sampled_softmax": (
+            config.sampled_softmax and not samples_softmax(trainer.model, config, device),
+            "on a GPU, or on a model with its own forward, logits or loss",
+        ),
+        "consistency": (config.consistency and not config.dropout, "without --dropout"),
         "columns": (no_table, tables),
         "header": (no_table, tables),
         "delimiter": (no_table, tables),

@@ -9,6 +9,7 @@ from minitransformer import backend, interfaces
 from minitransformer.backend.precision import Plan
 from minitransformer.config import Config, Preset
 from minitransformer.data.batching import Batch, Steps
+from minitransformer.data.token_sample import Sampler
 from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.errors import UserError
 from minitransformer.hardware.devices import pick_device, pick_plan
@@ -32,6 +33,7 @@ from minitransformer.tasks.common.validation import Validator
 from minitransformer.training.budget import Budget
 from minitransformer.training.interrupts import Interrupted
 from minitransformer.training.loop import Trainer
+from minitransformer.training.objective import samples_softmax
 from minitransformer.training.plugins import Plugins, take_plugins
 from minitransformer.training.profile import ProfiledTrainer
 
@@ -135,8 +137,13 @@ def fit_into(
         made.gpu_plan, made.run_folder = plan, folder.path.absolute()
         return made
 
+    sampler = None
+    if samples_softmax(model, config, device):
+        sampler = Sampler(pairs.train, len(tokenizer), config.sampled_softmax or 0)
+
     def make(sources: Any, targets: Any, rng: Any) -> Batch:
-        return task.batch(sources, targets, len(tokenizer), rng)
+        batch = task.batch(sources, targets, len(tokenizer), rng)
+        return sampler(batch, rng) if sampler else batch
 
     accumulate = config.accumulate * record["ranks"]
     steps = Steps(pairs.train, config.batch_tokens, accumulate, config.seed, make)
@@ -179,7 +186,9 @@ def fit_into(
         if config.init_from and not trainer.state.step:
             advice.on_fine_tuning(config, texts.valid if task.paired else [], say)
         if ranks:
-            ranks.tell("begin", config, tokenizer.to_bytes(), model.weights())
+            names = {p: name for name, p in model.named_tensors().items()}
+            order = [names[p] for p in trainer.optimizer.parameters]  # as its flat arrays have them
+            ranks.tell("begin", config, tokenizer.to_bytes(), model.weights(), order)
             route = ranks.link(device)
             say(f"{ranks.size} ranks share {steps.accumulate} batch(es) a step, {route}.")
             if ranks.size > steps.accumulate:
@@ -238,8 +247,9 @@ def _plan(folder: RunFolder, config: Config, device: str, kernels: str, progress
 def _announce(trainer: Trainer, stacks: int, where: str) -> None:
     config, say = trainer.config, trainer.progress.say
     size = sum(p.data.size for p in trainer.model.parameters())
+    depth = "+".join(map(str, (config.layers, config.decoder_depth)[:stacks]))
     say(
-        f"Model: {size:,} parameters, {'+'.join([str(config.layers)] * stacks)} layers, d_model "
+        f"Model: {size:,} parameters, {depth} layers, d_model "
         f"{config.d_model}, {config.norm}-norm; on {where}, {trainer.workers.count} thread(s)."
     )
     start = f"Resuming at step {trainer.state.step:,} of" if trainer.state.step else "Training for"

@@ -14,6 +14,7 @@ from minitransformer.optim import Optimizer
 from minitransformer.runs.tensor_files import Weights
 from minitransformer.tasks.common.building import Maker, build, card_memory
 from minitransformer.training.interrupts import deferred_signals
+from minitransformer.training.objective import objective_for
 from minitransformer.training.parallel import Stepper
 
 __all__ = ["follow"]
@@ -22,7 +23,7 @@ __all__ = ["follow"]
 def follow(ranks: Ranks, product: Any, maker: Maker) -> Any:
     """Do as rank 0 says until it ends, and return the same trained model as it does."""
     with deferred_signals() as ranks.signals:  # rank 0 hears of them, saves, and ends the job
-        kind, (config, proto, weights) = ranks.listen()
+        kind, (config, proto, weights, *order) = ranks.listen()
         tokenizer = Tokenizer(proto)
         ranks.take_card(config.device)
         device, kernels = pick_device(config.device, config.kernels, lambda _: None)
@@ -32,7 +33,9 @@ def follow(ranks: Ranks, product: Any, maker: Maker) -> Any:
             model.load_weights(weights)
             if kind == "begin":
                 del weights
-                model.load_weights(_serve(ranks, model, config, device, kernels, plan))
+                # Only for its flat arrays, laid out as rank 0's are: that takes the steps.
+                flat = Optimizer(map(model.named_tensors().__getitem__, *order))
+                model.load_weights(_serve(ranks, model, flat, config, device, kernels, plan))
     return product(model, tokenizer, kernels=kernels, threads=config.threads)
 
 
@@ -44,13 +47,13 @@ def _plan(config: Config, device: str, kernels: str) -> Plan:
 
 
 def _serve(
-    ranks: Ranks, model: Model, config: Config, device: str, kernels: str, plan: Plan
+    ranks: Ranks, model: Model, flat: Optimizer, config: Config, device: str, kernels: str, plan: Plan
 ) -> Weights:
     smoothing = config.label_smoothing
     ranks.link(device)
     with backend.use_kernels(kernels), workers(config.threads or ranks.cores, device) as pool:
-        flat = Optimizer(model.parameters())  # only for its flat arrays: rank 0 takes the steps
-        stepper = Stepper(model, flat, pool, smoothing, config.seed, plan, ranks=ranks)
+        how: Any = {"ranks": ranks, "objective": objective_for(model, config)}
+        stepper = Stepper(model, flat, pool, smoothing, config.seed, plan, **how)
         while True:
             kind, message = ranks.listen()
             if kind == "end":

@@ -202,7 +202,7 @@ class Trained(Generic[M, T]):
             return self._threads
         # The KV cache, in float32, once the outputs are as long as the input.
         config, (free, _) = self.model.config, free_memory()
-        needed = beam * longest * config.layers * 2 * config.d_model * 4
+        needed = beam * longest * config.decoder_depth * 2 * config.d_model * 4
         if needed > free:
             raise UserError(
                 f"--beam {beam} needs about {needed / 1e9:,.2f} GB for a sentence of {longest:,} "

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from minitransformer.config import FOR_TEXT, KINDS, ONLY_FOR_PAIRS, Config, Kind, Preset, flag
+from minitransformer.config import FOR_TEXT, KINDS, NOT_FOR_TEXT, Config, Kind, Preset, flag
 from minitransformer.data.batching import Batch
 from minitransformer.data.corpus import Corpus
 from minitransformer.data.running_text import BREAK, MASK, passages, windows
@@ -91,7 +91,7 @@ class _Text(Task[Product]):
     def check(self, config: Config) -> None:
         if not config.train:
             raise UserError("Give the data: --train TEXT, as one or more files.")
-        for name in ONLY_FOR_PAIRS:
+        for name in NOT_FOR_TEXT:
             if getattr(config, name) is not None:
                 raise UserError(f"{flag(name)} does not apply to plain text.")
         if config.max_length > config.batch_tokens:  # the later positions would never be trained

@@ -1,25 +1,24 @@
-"""A step's gradient on several CPU threads."""
+"""A step's gradient on several CPU cores."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 
 import numpy as np
 
-from minitransformer.autograd import dropout_on
-from minitransformer.autograd.accumulation import gradients_into
+from minitransformer.backend.pieces import in_pieces
 from minitransformer.data.batching import Batch
 from minitransformer.hardware.threads import Workers
 from minitransformer.interfaces import Model, Optimizer
+from minitransformer.training.parallel.helpers import Helpers
+from minitransformer.training.parallel.shares import Share, share_out
 
 __all__ = ["ThreadGradients"]
-
-_LEAST_TOKENS = 128  # a thread with fewer would spend its time waiting for the interpreter
 
 
 class ThreadGradients:
     """Each worker takes a slice of every batch, and adds its gradients into its own buffer.
 
     The buffers are summed in a fixed order, so a run repeats exactly for a given number of workers.
+    A worker is a thread, which hands its share to one of the `helpers` once that is ready.
     """
 
     def __init__(
@@ -27,40 +26,34 @@ class ThreadGradients:
     ) -> None:
         self.model, self.optimizer, self.workers = model, optimizer, workers
         self.smoothing, self.seed = smoothing, seed
+        self.helpers: Helpers | None = None
         self._buffers = [optimizer.grads]
         self._views = [optimizer.views(optimizer.grads)]  # of each buffer, by parameter
 
     def __call__(self, batches: Sequence[Batch], step: int, chosen: range) -> float:
         """The chosen batches' part of the step's loss. `optimizer.grads` gets its gradient."""
         tokens = sum(batch.tokens for batch in batches)
-        shares = self._share_out(batches, chosen) or [[]]
+        shares = share_out(batches, chosen, self.workers.count)
         while len(self._buffers) < len(shares):
             self._buffers.append(np.empty_like(self.optimizer.grads))
             self._views.append(self.optimizer.views(self._buffers[-1]))
+        helpers = self.helpers.for_step(len(shares) - 1) if self.helpers else []
 
-        def work(worker: int) -> float:
+        def here(worker: int, share: Share) -> tuple[float, np.ndarray]:
             self._buffers[worker].fill(0)
-            total = 0.0
-            for first_sentence, batch in shares[worker]:
-                with dropout_on(step, self.seed, first_sentence=first_sentence):
-                    loss = self.model.loss(batch, self.smoothing) / tokens
-                with gradients_into(self._views[worker]):
-                    loss.backward()
-                total += loss.item()
-            return total
+            return share.add_gradients(self.model, self._views[worker]), self._buffers[worker]
 
-        losses = self.workers.map(work, range(len(shares)))
-        for buffer in self._buffers[1 : len(shares)]:
-            self.optimizer.grads += buffer
+        def work(worker: int) -> tuple[float, np.ndarray]:
+            share = Share(shares[worker], tokens, step, self.seed, self.smoothing)
+            if 0 < worker <= len(helpers):
+                return helpers[worker - 1].gradients(share, lambda: here(worker, share))
+            return here(worker, share)
+
+        losses, buffers = zip(*self.workers.map(work, range(len(shares))), strict=True)
+        in_pieces(_add_to_first, *buffers)
         return sum(losses)
 
-    def _share_out(self, batches: Sequence[Batch], chosen: range) -> list[list[tuple[int, Batch]]]:
-        """For each worker, its slices, each with its first sentence's place in the step."""
-        shares: list[list[tuple[int, Batch]]] = [[] for _ in range(self.workers.count)]
-        before = [0, *accumulate(map(len, batches))]
-        for batch, sentences in ((batches[i], before[i]) for i in chosen):
-            parts = max(min(self.workers.count, len(batch), batch.tokens // _LEAST_TOKENS), 1)
-            for i in range(parts):
-                start, stop = i * len(batch) // parts, (i + 1) * len(batch) // parts
-                shares[i].append((sentences + start, batch.rows(start, stop)))
-        return [share for share in shares if share]
+
+def _add_to_first(total: np.ndarray, *others: np.ndarray) -> None:
+    for other in others:
+        total += other
