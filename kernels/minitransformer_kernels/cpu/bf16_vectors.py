@@ -1,15 +1,13 @@
 """The two inner loops of `bf16.py`, written as LLVM instructions on vectors of 16 words."""
 
-from collections.abc import Callable
 from itertools import product
 from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
 
-from minitransformer_kernels.cpu.simd import LANES
+from minitransformer_kernels.cpu.simd import LANES, pointers, processor_has
 
 __all__ = ["HEIGHT", "INFINITY", "NAN", "WIDTH", "block", "is_native", "pair_vectors"]
 
@@ -21,20 +19,7 @@ _intrinsic: Any = extending.intrinsic  # callers leave out the first argument, `
 
 def is_native() -> bool:
     """Whether this processor has AVX512-BF16. Any other can run the same code, but slowly."""
-    _, _, features = cpu_target.target_context.codegen().magic_tuple()
-    return "+avx512bf16" in features
-
-
-def _pointers(context: Any, builder: Any, kind: Any, array: Any, to: Any) -> Callable[..., Any]:
-    """A function from offsets into a dense array, which it adds up, to a pointer to `to`."""
-
-    def at(*offsets: Any) -> Any:
-        pointer = context.make_array(kind)(context, builder, array).data
-        for offset in offsets:
-            pointer = builder.gep(pointer, [offset])
-        return builder.bitcast(pointer, to.as_pointer())
-
-    return at
+    return processor_has("avx512bf16")
 
 
 def _rounded(builder: Any, bits: Any) -> Any:
@@ -51,7 +36,7 @@ def pair_vectors(typing: Any, pairs: Any, at: Any, x: Any, first: Any, apart: An
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         _, at, _, first, apart = args
-        out, x = (_pointers(context, builder, signature.args[i], args[i], _WORDS) for i in (0, 2))
+        out, x = (pointers(context, builder, signature.args[i], args[i], _WORDS) for i in (0, 2))
         low, high = (
             _rounded(builder, builder.load(pointer, align=4))
             for pointer in (x(first), x(first, apart))
@@ -75,7 +60,7 @@ def block(
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         _, pitch, add, _, down, across, _, depth = args
         c, a, b = (
-            _pointers(context, builder, signature.args[i], args[i], to)
+            pointers(context, builder, signature.args[i], args[i], to)
             for i, to in ((0, _FLOATS), (3, _WORDS.element), (6, _WORDS))
         )
         n, times, columns = depth.type, builder.mul, range(0, WIDTH, LANES)

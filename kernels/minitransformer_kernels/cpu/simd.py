@@ -3,6 +3,7 @@
 LLVM maps the vector onto whatever the processor has: two AVX2 registers, or four of NEON's.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import models, register_model
 
 from minitransformer_kernels.cpu.jit import helper
@@ -27,6 +29,8 @@ __all__ = [
     "largest",
     "load",
     "multiply",
+    "pointers",
+    "processor_has",
     "splat",
     "store",
     "total",
@@ -50,6 +54,24 @@ _vector = _VectorType()
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
         super().__init__(manager, kind, _VECTOR)
+
+
+def processor_has(feature: str) -> bool:
+    """Whether kernels are being compiled for a processor with this extension, as LLVM names it."""
+    _, _, features = cpu_target.target_context.codegen().magic_tuple()
+    return f"+{feature}" in features.split(",")
+
+
+def pointers(context: Any, builder: Any, kind: Any, array: Any, to: Any) -> Callable[..., Any]:
+    """A function from offsets into a dense array, which it adds up, to a pointer to `to`."""
+
+    def at(*offsets: Any) -> Any:
+        pointer = context.make_array(kind)(context, builder, array).data
+        for offset in offsets:
+            pointer = builder.gep(pointer, [offset])
+        return builder.bitcast(pointer, to.as_pointer())
+
+    return at
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, kind: Any = _VECTOR) -> Any:
