@@ -1,14 +1,17 @@
 """Translating a file beside CTranslate2, with the same weights, threads and beam; and start-up."""
 
+import io
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import redirect_stderr
 from functools import partial
-from itertools import cycle, islice
+from itertools import cycle, islice, product
 from pathlib import Path
+from typing import Any
 
 import cyclopts
 
@@ -21,18 +24,23 @@ from minitransformer.scoring.bleu_chrf import bleu
 _Translate = Callable[[list[str]], list[str]]
 
 
-def ours(run: str, beam: int) -> _Translate:
-    loaded = mt.Translator.load(run, device="cpu")
-    return partial(mt.Translator(loaded.model, loaded.tokenizer, quiet=True).translate, beam=beam)
+def ours(run: str, beam: int, **options: Any) -> _Translate:
+    translator = mt.Translator.load(run, device="cpu", **options)
+
+    def translate(sentences: list[str]) -> list[str]:
+        with redirect_stderr(io.StringIO()):  # each turn would repeat its warnings
+            return translator.translate(sentences, beam)
+
+    return translate
 
 
-def rival(run: str, folder: str, beam: int, workers: int, batch: int) -> _Translate:
+def rival(run: str, folder: str, beam: int, kind: str, workers: int, batch: int) -> _Translate:
     import ctranslate2
 
     translator = mt.Translator.load(run, device="cpu")
     tokenizer, most = translator.tokenizer, translator.model.config.max_length
     threads = {"inter_threads": workers, "intra_threads": usable_cores() // workers}
-    engine = ctranslate2.Translator(folder, compute_type="float32", **threads)
+    engine = ctranslate2.Translator(folder, compute_type=kind, **threads)
 
     def translate(sentences: list[str]) -> list[str]:
         sources = [list(map(str, ids)) for ids in tokenizer.encode(sentences)]
@@ -103,20 +111,22 @@ def main(
     with tempfile.TemporaryDirectory() as folder:
         export(mt.Translator.load(run, device="cpu"), Path(folder))
         makers = {"ours": partial(ours, run, beam)}
-        for workers, batch in (1, 64), *((usable_cores(), batch) for batch in (32, 64, 128)):
-            name = f"CTranslate2, {workers} x {batch}"
-            makers[name] = partial(rival, run, folder, beam, workers, batch)
+        makers["ours, --shortlist"] = partial(ours, run, beam, shortlist=True)
+        settings = (1, 64), *((usable_cores(), batch) for batch in (16, 32, 64, 128))
+        for kind, (workers, batch) in product(("float32", "int8"), settings):
+            name = f"CTranslate2 {kind}, {workers} x {batch}"
+            makers[name] = partial(rival, run, folder, beam, kind, workers, batch)
         results = contest(makers, [sources], [sources] * turns)
 
     print(f"Translation: {len(sources):,} sentences, beam {beam}; {machine()}")
-    row = "{:<22}{:>10}{:>24}{:>8}{:>14}".format
+    row = "{:<30}{:>10}{:>24}{:>8}{:>14}".format
     print(row("workers x batch", "median s", "time, relative to ours", "BLEU", "same as ours"))
     for name, result in results.items():
         outputs = result.outputs[0]
         same = statistics.mean(map(str.__eq__, outputs, results["ours"].outputs[0]))
         seconds, ratio = statistics.median(result.seconds), results["ours"].speed_against(result)
         score = bleu(outputs, references)
-        print(row(name, f"{seconds:.2f}", f"{ratio:.2f}x", f"{score:.1f}", f"{same:.1%}"))
+        print(row(name, f"{seconds:.2f}", f"{ratio:.2f}x", f"{score:.2f}", f"{same:.1%}"))
     print(f"--help: {command_seconds(turns, '--help'):.2f} s")
     print(f"One sentence in a new process: {command_seconds(turns, 'translate', run):.2f} s")
 

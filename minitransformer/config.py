@@ -30,7 +30,7 @@ __all__ = [
     "flag",
 ]
 
-Preset = Literal["tiny", "small", "base", "big"]
+Preset = Literal["tiny", "quick", "small", "base", "big"]
 Kind = Literal["gpt", "llama", "bert"]
 Device = Literal["auto", "cpu", "cuda"]
 Kernels = Literal["fused", "plain"]
@@ -122,7 +122,7 @@ class ModelConfig:
 
     @classmethod
     def preset(cls, name: Preset, **changes: Any) -> Self:
-        """One of "tiny", "small", "base" and "big", with any settings changed."""
+        """One of "tiny", "quick", "small", "base" and "big", with any settings changed."""
         names = {setting.name for setting in fields(cls)}
         values = PRESETS[_checked("preset", name, Preset)]
         return cls(**{key: values[key] for key in values.keys() & names} | changes)
@@ -229,6 +229,20 @@ _BASE: dict[str, Any] = {
 _BIG = {"d_model": 1024, "d_ff": 4096, "heads": 16, "dropout": 0.3, "average": 20}
 PRESETS: dict[str, dict[str, Any]] = {
     "tiny": {"weight_decay": 0.1, "epochs": 12},
+    "quick": {
+        "layers": 2,
+        "decoder_layers": 1,
+        "positions": "rope",
+        "dropout": 0.0,
+        "batch_tokens": 2048,
+        "optimizer": "muon",
+        "lr": 0.01,
+        "warmup": 50,
+        "sampled_softmax": 400,
+        "weight_decay": 0.1,
+        "epochs": 8,
+        "average": 1,
+    },
     "small": {
         "layers": 3,
         "d_model": 256,

@@ -192,6 +192,11 @@ def _likeliest_projected(states: Any, table: Any, /, *, banned: Any, k: Any) -> 
     )
 
 
+def _listed_logits(states: Any, table: Any, /, *, lists: Any, owners: Any) -> bool:
+    fit = _fit("N D, V D, int B L, int N", states, table, lists, owners)
+    return fit and _below(len(lists), owners) and -1 <= lists.min() <= lists.max() < len(table)
+
+
 CONTRACTS: dict[str, Callable[..., bool]] = {
     "Attention": _attention,
     "ConsistentCrossEntropy": _consistent,
@@ -216,4 +221,5 @@ CONTRACTS: dict[str, Callable[..., bool]] = {
     "clip_gradient": lambda x, /, *, max_norm: _fit("N", x) and _in_place(x) and _real(max_norm),
     "likeliest": _likeliest,
     "likeliest_projected": _likeliest_projected,
+    "listed_logits": _listed_logits,
 }

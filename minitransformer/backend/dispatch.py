@@ -18,6 +18,7 @@ from minitransformer.backend.precision import converting, mixed, plain_dtype
 __all__ = [
     "choose",
     "cpu_has_bf16",
+    "cpu_kernels",
     "cpu_precision",
     "fusable",
     "fused_kernels",
@@ -104,7 +105,7 @@ def _kernels(device: str) -> Any:
 
 
 @cache
-def _cpu_kernels() -> Any:
+def cpu_kernels() -> Any:
     """The package, or None if its kernels cannot run here."""
     try:
         _kernels("cpu").try_one()
@@ -119,13 +120,13 @@ def _cpu_kernels() -> Any:
 
 
 def cpu_has_bf16() -> bool:
-    return _cpu_kernels() is not None and _cpu_kernels().bf16.is_native()
+    return cpu_kernels() is not None and cpu_kernels().bf16.is_native()
 
 
 @cache
 def _twins(device: str, cpu_bf16: bool = False) -> dict[str, Any]:
     if device == "cpu":
-        cpu = _cpu_kernels()
+        cpu = cpu_kernels()
         return {} if cpu is None else cpu.BF16_TWINS if cpu_bf16 else cpu.TWINS
     if problem := usable.kernel_problem("kernels"):
         warnings.warn(f"Using the plain CuPy ops, which are slower. {problem}", stacklevel=2)

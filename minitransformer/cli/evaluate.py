@@ -32,6 +32,7 @@ def evaluate(
     delimiter: str | None = None,
     encoding: str | None = None,
     precision: Precision = "auto",
+    shortlist: bool = False,
     search: Search = _USUAL,
     chosen: ModelFlags = STOCK_MODEL,
 ) -> None:
@@ -61,6 +62,8 @@ def evaluate(
         The files' encoding, if not UTF-8 or UTF-16.
     precision
         On a GPU, auto takes 16 bits, unless the run was trained with --precision float32.
+    shortlist
+        Faster on a CPU: score only the tokens that each sentence is likely to need.
     """
     from minitransformer.data.corpus import read_corpus
     from minitransformer.scoring.bleu_chrf import BOM_NOTE
@@ -80,7 +83,7 @@ def evaluate(
     if len(test) == 2 and _starts_with_bom(Path(test[1]).expanduser()):  # the reader drops it
         Progress().say(BOM_NOTE)
     sources, references = ([pair[side] for pair in corpus.pairs] for side in (0, 1))
-    translator = search.load(Translator, run, chosen, to=to, precision=precision)
+    translator = search.load(Translator, run, chosen, to=to, precision=precision, shortlist=shortlist)
     translator.line_warnings = LineWarnings(Progress().say, "line" if len(test) == 2 else "pair")
     how = search.beam, search.alpha, search.batch_size
     scores = translator.evaluate(sources, references, *how, tokenize=tokenize, lowercase=lowercase)

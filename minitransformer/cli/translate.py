@@ -1,7 +1,7 @@
 """The command `translate`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
@@ -26,6 +26,7 @@ def translate(
     to: str | None = None,
     encoding: str | None = None,
     precision: Precision = "auto",
+    shortlist: bool = False,
     search: Search = _USUAL,
     chosen: ModelFlags = STOCK_MODEL,
 ) -> None:
@@ -49,13 +50,16 @@ def translate(
         The input's encoding, if not UTF-8 or UTF-16.
     precision
         On a GPU, auto takes 16 bits, unless the run was trained with --precision float32.
+    shortlist
+        Faster on a CPU: score only the tokens that each sentence is likely to need.
     """
     from minitransformer.tasks.translation.translator import Translator
 
     count, number = 1 if n_best is None else n_best, 0
     how = count, search.beam, search.alpha, search.batch_size
+    loading: Any = {"to": to, "precision": precision, "shortlist": shortlist}
     with answer_lines(run, chosen.model, input, output, encoding) as (chunks, write):
-        translator = search.load(Translator, run, chosen, count, to=to, precision=precision)
+        translator = search.load(Translator, run, chosen, count, **loading)
         for chunk in as_one_input(translator, chunks, input):
             lists = translator.n_best(chunk, *how, split_sentences=split_sentences)
             write(

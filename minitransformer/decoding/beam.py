@@ -1,10 +1,9 @@
 """Beam search over any model that can say what comes next (paper section 6.1)."""
 
-import heapq
-import math
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from minitransformer.backend import Array
 from minitransformer.decoding.top_k import top_k
@@ -30,51 +29,6 @@ def length_penalty(length: int, alpha: float) -> float:
     return ((5 + length) / 6) ** alpha
 
 
-class _Alive(NamedTuple):
-    """A prefix that is still in the beam."""
-
-    log_p: float
-    tokens: tuple[int, ...]
-    parent: int  # the row of the last step that this prefix extends
-
-
-class _Search:
-    """The search for one sentence. It knows nothing of the others in its batch."""
-
-    def __init__(
-        self, row: int, limit: int, beam: int, alpha: float, n_best: int, eos: int
-    ) -> None:
-        self.limit, self.beam, self.alpha, self.n_best, self.eos = limit, beam, alpha, n_best, eos
-        self.alive = [_Alive(0.0, (), row)]
-        self.finished: list[Hypothesis] = []
-
-    def advance(self, tokens: list[Any], log_ps: list[Any], first_row: int) -> None:
-        """Extend each live prefix by its row's likeliest tokens, and keep the best `beam`."""
-        old, self.alive = self.alive, []
-        rows = [_extensions(p.log_p, i, tokens[i], log_ps[i]) for i, p in enumerate(old, first_row)]
-        for cost, row, token in islice(heapq.merge(*rows), self.beam):  # each row is in order
-            longer = (*old[row - first_row].tokens, token)
-            if token == self.eos or len(longer) >= self.limit:
-                score = -cost / length_penalty(len(longer), self.alpha)
-                self.finished.append(Hypothesis(longer, -cost, score))
-            else:
-                self.alive.append(_Alive(-cost, longer, row))
-        self.finished = sorted(self.finished, key=lambda h: -h.score)[: self.n_best]
-        if len(self.finished) == self.n_best:
-            # log P only falls, so a prefix can at best keep its own, under the mildest penalty.
-            needed = self.finished[-1].score * length_penalty(self.limit, self.alpha)
-            self.alive = [prefix for prefix in self.alive if prefix.log_p > needed]
-
-
-def _extensions(
-    log_p: float, row: int, tokens: Sequence[int], log_ps: Sequence[float]
-) -> Iterator[tuple[float, int, int]]:
-    """The cost, -log P, of a prefix with each token that it allows: the best sorts first."""
-    for token, more in zip(tokens, log_ps, strict=True):
-        if more > -math.inf:
-            yield -(log_p + more), row, token
-
-
 def beam_search(
     step: Step, limits: Sequence[int], eos: int, beam: int = 4, alpha: float = 0.6, n_best: int = 1
 ) -> list[list[Hypothesis]]:
@@ -84,13 +38,43 @@ def beam_search(
     """
     if not 1 <= n_best <= beam or alpha < 0:
         raise ValueError(f"Need 1 <= n_best <= beam and alpha >= 0, not {n_best, beam, alpha}.")
-    searches = [_Search(i, limit, beam, alpha, n_best, eos) for i, limit in enumerate(limits)]
-    while alive := [prefix for search in searches for prefix in search.alive]:
-        logits = step([a.tokens for a in alive], [a.parent for a in alive])
-        tokens, log_ps = top_k(logits, beam)  # (N, beam): no other token can be among the best
-        row = 0
-        for search in searches:
-            if rows := len(search.alive):
-                search.advance(tokens, log_ps, row)
-                row += rows
-    return [search.finished for search in searches]
+    B, longest = len(limits), np.array(limits)
+    finished: list[list[Hypothesis]] = [[] for _ in range(B)]
+    needed = np.full(B, -np.inf)  # the log P with which a prefix could still be among the n best
+
+    # Each of these has an entry for each of the N live prefixes, in the order of the sentences.
+    prefixes: list[tuple[int, ...]] = [()] * B
+    sentence, parent, log_p = np.arange(B), np.arange(B), np.zeros(B)
+    while prefixes:
+        # 1. Extend each prefix by its likeliest tokens. No other token can be among the best.
+        tokens, more = top_k(step(prefixes, parent.tolist()), beam)  # both (N, beam)
+        totals = log_p[:, None] + more
+
+        # 2. Keep each sentence's `beam` best extensions.
+        parent, choice = _best_of_each(sentence, totals, beam)
+        sentence, token, log_p = sentence[parent], tokens[parent, choice], totals[parent, choice]
+        prefixes = [(*prefixes[i], t) for i, t in zip(parent.tolist(), token.tolist(), strict=True)]
+
+        # 3. Set aside those that have ended.
+        ended = (token == eos) | (np.array([len(p) for p in prefixes]) >= longest[sentence])
+        for row in np.flatnonzero(ended):
+            s, output, total = sentence[row], prefixes[row], float(log_p[row])
+            new = Hypothesis(output, total, total / length_penalty(len(output), alpha))
+            finished[s] = sorted([*finished[s], new], key=lambda h: -h.score)[:n_best]
+            if len(finished[s]) == n_best:
+                # log P only falls, so a prefix can at best keep its own, under the mildest penalty.
+                needed[s] = finished[s][-1].score * length_penalty(limits[s], alpha)
+
+        # 4. Go on with the others, if they still have a chance.
+        alive = np.flatnonzero(~ended & (log_p > needed[sentence]))
+        sentence, parent, log_p = sentence[alive], parent[alive], log_p[alive]
+        prefixes = [prefixes[row] for row in alive.tolist()]
+    return finished
+
+
+def _best_of_each(sentence: np.ndarray, totals: np.ndarray, beam: int) -> tuple[np.ndarray, ...]:
+    """The rows and columns of each sentence's `beam` highest totals, best first."""
+    owner, flat = sentence.repeat(totals.shape[1]), totals.ravel()
+    order = np.lexsort((-flat, owner))  # by sentence, then by falling total; ties keep their order
+    place = np.arange(len(order)) - owner.searchsorted(owner)  # within the sentence, from 0
+    return np.unravel_index(order[(place < beam) & (flat[order] > -np.inf)], totals.shape)

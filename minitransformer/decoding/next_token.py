@@ -45,11 +45,11 @@ class NextToken:
         self._lengths = self._lengths[rows]
         if self._cache:
             self._cache.select(rows)  # it holds the memory's keys and values too
-            target = [prefix[-1:] or (self._ids.start,) for prefix in prefixes]
+            last = [prefix[-1] if prefix else self._ids.start for prefix in prefixes]
+            ids = np.array(last, np.int32)[:, None]
         else:
             self._source, self._memory = self._source[rows], self._memory[rows]
-            target = [(self._ids.start, *prefix) for prefix in prefixes]
-        ids = np.array(target, np.int32)
+            ids = np.array([(self._ids.start, *prefix) for prefix in prefixes], np.int32)
         if self._whole:  # these are logits already, and the labels are what we are looking for
             states = self._model(Batch(self._source, self._lengths, ids, ids, ids.size))
         else:
@@ -71,6 +71,9 @@ class NextToken:
 
     def _banned(self, prefixes: list[tuple[int, ...]]) -> tuple[np.ndarray, np.ndarray]:
         """The row and the token of each logit that is not allowed."""
+        if len(prefixes[0]) > 1:  # by now the same for every row, since all have one length
+            rows, never = np.arange(len(prefixes)), self._ids.never
+            return rows.repeat(len(never)), np.tile(np.array(never, int), len(rows))
         banned = [banned_after(prefix, self._ids, self._blank) for prefix in prefixes]
         rows = np.repeat(np.arange(len(banned)), [len(tokens) for tokens in banned])
         return rows, np.array([token for tokens in banned for token in tokens])

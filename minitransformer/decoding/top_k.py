@@ -8,7 +8,7 @@ from minitransformer import backend
 from minitransformer.backend import Array
 from minitransformer.ops.softmax import LogSoftmax
 
-__all__ = ["Projected", "likeliest", "likeliest_projected", "top_k"]
+__all__ = ["Listed", "Projected", "likeliest", "likeliest_projected", "top_k"]
 
 
 class Projected(NamedTuple):
@@ -17,6 +17,14 @@ class Projected(NamedTuple):
     states: Array  # (N, D)
     table: Array  # (V, D)
     banned: tuple[Array, Array]  # the rows and tokens that are not allowed
+
+
+class Listed(NamedTuple):
+    """A step may return this if it has scored only some tokens: lists[owners[n]] in row n."""
+
+    logits: np.ndarray  # (N, L)
+    lists: np.ndarray  # (B, L)
+    owners: np.ndarray  # (N,)
 
 
 @backend.fusable
@@ -46,8 +54,11 @@ def likeliest_projected(
     return backend.choose(likeliest, logits, k=k)(logits, k=k)
 
 
-def top_k(scores: Array | Projected, beam: int) -> tuple[list[Any], list[Any]]:
+def top_k(scores: Array | Projected | Listed, beam: int) -> tuple[np.ndarray, np.ndarray]:
     """Each row's `beam` best tokens and their log-probabilities. Only these leave the device."""
+    if isinstance(scores, Listed):
+        places, log_p = top_k(scores.logits, beam)
+        return scores.lists[scores.owners[:, None], places], log_p
     with np.errstate(invalid="ignore"):  # a row that allows nothing gives NaN, and is dropped
         if isinstance(scores, Projected):
             states, table, banned = scores
@@ -56,6 +67,4 @@ def top_k(scores: Array | Projected, beam: int) -> tuple[list[Any], list[Any]]:
         else:
             k = min(beam, scores.shape[1])
             found = backend.choose(likeliest, scores, k=k)(scores, k=k)
-    tokens, log_ps = map(backend.to_host, found)
-    # Unlike a list, a row's `data` makes a Python number only of the entries that are read.
-    return [row.data for row in tokens], [row.data for row in log_ps.astype(float)]
+    return backend.to_host(found[0]), backend.to_host(found[1])

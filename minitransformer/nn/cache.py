@@ -41,24 +41,30 @@ class KVCache:
         self, layer: MultiHeadAttention, x: Tensor, memory: Tensor | None, mask: ops.Mask
     ) -> Tensor:
         """The layer's output for the new positions x, which also see those that came before."""
-        past = self.past_of(layer, grows=memory is None)
-        paper = is_stock(layer, "MultiHeadAttention", "attend_heads")
-        relative: Any = not paper and is_stock(layer, "RelativeAttention", "attend_heads") and layer
-        if memory is None or not past.length:  # the target grows, but the memory does not
-            q, k, v = project_heads(layer, x, memory)
-            past.add(relative.prepare_keys(k, past.length) if relative else k, v)
+        if memory is None or not self.past_of(layer, grows=False).length:
+            q, *new = project_heads(layer, x, memory)  # the target grows, but the memory does not
         else:
-            q = as_heads(layer.query(x), layer.heads)
-        if paper:
-            y = past.attend(q, mask)
-        elif relative:
-            q = relative.prepare_queries(q, mask.offset)
-            y = past.attend(q, mask, **relative.score_terms(q, past.slots.shape[1], mask))
-        else:  # a user's `attend_heads` is given every key so far, as it is in training
-            with switched(weights_observer, None):
-                y = layer.attend_heads(q, *past.gather(q, mask), mask)
+            q, new = as_heads(layer.query(x), layer.heads), []
+        y = self.attend_projected(layer, q, new, mask, grows=memory is None)
         merged = merge_heads(y) if y.requires_grad else Tensor(y.data.reshape(*x.shape[:2], -1))
         return layer.output(merged)
+
+    def attend_projected(
+        self, layer: MultiHeadAttention, q: Tensor, new: list[Tensor], mask: ops.Mask, grows: bool
+    ) -> Tensor:
+        """Store the `new` keys and values, if there are any, and attend to all that are held."""
+        past = self.past_of(layer, grows)
+        paper = is_stock(layer, "MultiHeadAttention", "attend_heads")
+        relative: Any = not paper and is_stock(layer, "RelativeAttention", "attend_heads") and layer
+        if new:
+            past.add(relative.prepare_keys(new[0], past.length) if relative else new[0], new[1])
+        if paper:
+            return past.attend(q, mask)
+        if relative:
+            q = relative.prepare_queries(q, mask.offset)
+            return past.attend(q, mask, **relative.score_terms(q, past.slots.shape[1], mask))
+        with switched(weights_observer, None):  # a user's is given every key, as it is in training
+            return layer.attend_heads(q, *past.gather(q, mask), mask)
 
     def past_of(self, layer: Module, grows: bool = True) -> "Past":
         """`grows` is False for cross-attention."""
@@ -131,7 +137,8 @@ class Past:
             return new
         end = self.used + len(new)
         if end > len(store):  # doubling the room makes copies rare
-            larger = backend.array_module(new).empty((2 * end, *new.shape[1:]), new.dtype)
+            room = end * (16 if store.nbytes < 2**18 else 2)
+            larger = backend.array_module(new).empty((room, *new.shape[1:]), new.dtype)
             larger[: self.used] = store[: self.used]
             store = larger
         store[self.used : end] = new

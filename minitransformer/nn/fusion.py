@@ -9,6 +9,7 @@ from minitransformer import ops
 from minitransformer.autograd import Tensor
 from minitransformer.nn.attention import MultiHeadAttention, merge_heads, split_heads
 from minitransformer.nn.blocks import PostNorm, PreNorm
+from minitransformer.nn.inference import whole_sublayer
 from minitransformer.nn.layers import FeedForward
 from minitransformer.nn.overrides import fused_form_of, is_stock
 from minitransformer.ops.attention_function import as_mask
@@ -26,6 +27,8 @@ def _feed_forward(self: FeedForward, x: Tensor) -> Tensor | None:
 
 @fused_form_of(PostNorm.forward)
 def _post_norm(self: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor | None:
+    if (y := whole_sublayer(self, False, x, args, kwargs)) is not None:
+        return y
     norm, dropout = self.norm, self.dropout
     if not (is_stock(norm, "LayerNorm") and is_stock(dropout, "Dropout")):
         return None
@@ -35,6 +38,8 @@ def _post_norm(self: Any, x: Tensor, *args: Any, **kwargs: Any) -> Tensor | None
 
 @fused_form_of(PreNorm.forward)
 def _pre_norm(self: PreNorm, x: Tensor, *args: Any, **kwargs: Any) -> Tensor | None:
+    if (y := whole_sublayer(self, True, x, args, kwargs)) is not None:
+        return y
     if not is_stock(self.dropout, "Dropout"):
         return None
     update = self.layer(self.norm(x), *args, **kwargs)

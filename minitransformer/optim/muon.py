@@ -11,20 +11,24 @@ from minitransformer.optim.optimizer import elementwise
 
 __all__ = ["Muon", "orthogonalise"]
 
+# Each round is s -> a s + b s^3 + c s^5. These (a, b, c) are the first three of Polar Express
+# (Amsel and others, 2025), each of which lifts the least value as far as one round can.
+_ROUNDS = (8.157, -22.483, 15.879), (4.043, -2.809, 0.5), (3.892, -2.772, 0.506)
+
 
 def orthogonalise(x: Array) -> Array:
     """x (..., I, O) with each of its singular values moved near to 1, by Newton-Schulz iteration.
 
-    Write x = U S V^T. Then (x x^T) x = U S^3 V^T, so an odd polynomial of x changes only S. This
-    one is steep at 0, and five rounds take any value from 0.002 to 1 to between 0.68 and 1.21.
+    Write x = U S V^T. Then (x x^T) x = U S^3 V^T, so an odd polynomial of x changes only S.
+    Three rounds take values from 0.001 to 1 to between 0.12 and 1.9, which is near enough.
     """
     if x.shape[-2] > x.shape[-1]:  # x x^T is cheaper on the short side
         return orthogonalise(x.swapaxes(-1, -2)).swapaxes(-1, -2)
     length = (x * x).sum((-1, -2), keepdims=True) ** 0.5  # no singular value is larger than this
-    x = x / (length + 1e-20)
-    for _ in range(5):
+    x = x / (1.02 * length + 1e-20)  # past 1 the polynomials soar, so leave room for rounding
+    for a, b, c in _ROUNDS:
         square = x @ x.swapaxes(-1, -2)  # (..., I, I)
-        x = 3.4445 * x + (-4.775 * square + 2.0315 * square @ square) @ x
+        x = a * x + (b * square + c * square @ square) @ x
     return x
 
 

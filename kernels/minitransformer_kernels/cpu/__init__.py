@@ -15,12 +15,14 @@ from minitransformer_kernels.cpu.dense import Embedding, Linear, LinearReLU, Lin
 from minitransformer_kernels.cpu.dropout import Dropout, Residual
 from minitransformer_kernels.cpu.loss import CrossEntropy, LinearCrossEntropy
 from minitransformer_kernels.cpu.norm import LayerNorm, ResidualNorm
+from minitransformer_kernels.cpu.packed import Packed
 from minitransformer_kernels.cpu.rms_norm import RMSNorm
 from minitransformer_kernels.cpu.rotate import Rotate
 from minitransformer_kernels.cpu.sampled_loss import ConsistentCrossEntropy, SampledCrossEntropy
+from minitransformer_kernels.cpu.shortlist import listed_logits
 from minitransformer_kernels.cpu.top_k import likeliest, likeliest_projected
 
-__all__ = ["BF16_TWINS", "TWINS", "try_one"]
+__all__ = ["BF16_TWINS", "TWINS", "Packed", "try_one"]
 
 TWINS = {
     twin.__name__: twin
@@ -46,6 +48,7 @@ TWINS = {
         attend_to_slots,
         likeliest,
         likeliest_projected,
+        listed_logits,
     )
 }
 # The same, but for the function that takes the large products.

@@ -12,6 +12,7 @@ from minitransformer_kernels.cpu.simd import (
     entry,
     exp,
     fma,
+    four_totals,
     largest,
     load,
     multiply,
@@ -38,7 +39,7 @@ def attend_to_slots(
     lengths = np.full(B, min(S, int(mask.offset) + 1) if mask.causal else S, np.int32)
     if mask.k_lengths is not None:
         lengths = dense(np.minimum(lengths, mask.k_lengths), np.int32)
-    y = np.zeros((B, 1, H, values.shape[2]), np.float32)
+    y = np.empty((B, 1, H, values.shape[2]), np.float32)
     arrays = dense(q), dense(keys), dense(values), dense(slots, np.int32), lengths
     owners = np.arange(H) // (H // keys.shape[1])  # the key head that each query head uses
     slopes = np.zeros(H, np.float32) if slopes is None else dense(slopes)
@@ -68,35 +69,46 @@ def _attend(
     y: np.ndarray,
     p: np.ndarray,
 ) -> None:
-    """Heads are the inner loop, so that each slot is read from start to end, once."""
-    (B, _, H, d_k), (_, G, d_v), room = q.shape, values.shape, p.shape[1]
+    """Four keys go together. Past the last one, it is repeated, and the scores are overwritten."""
+    (B, _, H, d_k), (_, G, d_v) = q.shape, values.shape
     for b in range(B):
-        n = max(lengths[b], 0)
-        for h in range(H):
-            store(p, h * room + max(padded(n) - LANES, 0), splat(-np.inf))
-        for s in range(n):
-            distance = np.float32(abs(position - s))
+        n, own = max(lengths[b], 0), slots[b]
+        for s in range(0, n, 4):
+            four = own[s], own[min(s + 1, n - 1)], own[min(s + 2, n - 1)], own[min(s + 3, n - 1)]
             for h in range(H):
-                query, key, dot = (b * H + h) * d_k, (slots[b, s] * G + owners[h]) * d_k, splat(0)
+                w = x = u = v = splat(0)
                 for j in range(0, d_k, LANES):
-                    dot = fma(load(q, query + j), load(keys, key + j), dot)
-                p[h, s] = total(dot) * scale - slopes[h] * distance
+                    query, at = load(q, (b * H + h) * d_k + j), owners[h] * d_k + j
+                    w = fma(query, load(keys, four[0] * G * d_k + at), w)
+                    x = fma(query, load(keys, four[1] * G * d_k + at), x)
+                    u = fma(query, load(keys, four[2] * G * d_k + at), u)
+                    v = fma(query, load(keys, four[3] * G * d_k + at), v)
+                p[h, s], p[h, s + 1], p[h, s + 2], p[h, s + 3] = four_totals(w, x, u, v)
         for h in range(H):
-            _softmax(p[h, : padded(n)])
-        for s in range(n):
-            for h in range(H):
-                out, value = (b * H + h) * d_v, (slots[b, s] * G + owners[h]) * d_v
-                weight = splat(entry(p, h * room + s))
-                for j in range(0, d_v, LANES):
-                    store(y, out + j, fma(weight, load(values, value + j), load(y, out + j)))
+            for s in range(n if slopes[h] != 0 else 0):
+                p[h, s] -= slopes[h] / scale * np.float32(abs(position - s))
+            for s in range(n, padded(n)):
+                p[h, s] = -np.inf
+        for h in range(H):
+            _softmax(p[h, : padded(n)], scale)
+        for h in range(H):
+            for j in range(0, d_v, 2 * LANES):  # two vectors at once, or else the last one twice
+                at, second = owners[h] * d_v + j, min(LANES, d_v - LANES - j)
+                w = x = splat(0)
+                for s in range(n):
+                    weight, value = splat(entry(p[h], s)), own[s] * G * d_v + at
+                    w = fma(weight, load(values, value), w)
+                    x = fma(weight, load(values, value + second), x)
+                store(y, (b * H + h) * d_v + j, w)
+                store(y, (b * H + h) * d_v + j + second, x)
 
 
 @helper
-def _softmax(x: np.ndarray) -> None:
-    """In place, on whole vectors."""
+def _softmax(x: np.ndarray, scale: np.float32) -> None:
+    """Of scale * x, in place, on whole vectors."""
     shift, sums = splat(-max(largest(x), LOWEST)), splat(0)
     for i in range(0, x.size, LANES):
-        store(x, i, exp(add(load(x, i), shift)))
+        store(x, i, exp(multiply(add(load(x, i), shift), splat(scale))))
         sums = add(sums, load(x, i))
     inverse = splat(0 if total(sums) == 0 else np.float32(1) / total(sums))
     for i in range(0, x.size, LANES):

@@ -4,7 +4,7 @@ LLVM maps the vector onto whatever the processor has: two AVX2 registers, or fou
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -23,12 +23,15 @@ __all__ = [
     "add",
     "any_greater",
     "entry",
+    "everywhere",
     "exp",
     "fma",
+    "four_totals",
     "has_avx512",
     "largest",
     "load",
     "multiply",
+    "multiply_add",
     "pointers",
     "processor_has",
     "splat",
@@ -56,6 +59,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, kind, _VECTOR)
 
 
+@cache
 def processor_has(feature: str) -> bool:
     """Whether kernels are being compiled for a processor with this extension, as LLVM names it."""
     _, _, features = cpu_target.target_context.codegen().magic_tuple()
@@ -82,6 +86,18 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, kind: Any = 
 def _llvm(builder: Any, name: str, result: Any, args: Any) -> Any:
     kind = ir.FunctionType(result, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def everywhere(builder: Any, x: Any) -> Any:
+    """The instructions of `splat`, for an intrinsic that is being built."""
+    first = builder.insert_element(_VECTOR(ir.Undefined), x, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+
+
+def multiply_add(builder: Any, *terms: Any) -> Any:
+    """Likewise those of `fma`, for vectors or for single floats."""
+    kind = terms[0].type
+    return _llvm(builder, f"llvm.fmuladd.{'v16' if kind == _VECTOR else ''}f32", kind, terms)
 
 
 @_intrinsic
@@ -126,12 +142,7 @@ def store(typing: Any, array: Any, at: Any, value: Any) -> Any:
 @_intrinsic
 def splat(typing: Any, x: Any) -> Any:
     """One float in every lane."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(_VECTOR(ir.Undefined), args[0], ir.IntType(32)(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
-
-    return _vector(types.float32), build
+    return _vector(types.float32), lambda context, builder, _, args: everywhere(builder, *args)
 
 
 @_intrinsic
@@ -139,7 +150,7 @@ def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c in every lane, rounded once or twice as the processor prefers."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _llvm(builder, "llvm.fmuladd.v16f32", _VECTOR, args)
+        return multiply_add(builder, *args)
 
     return _vector(_vector, _vector, _vector), build
 
@@ -208,6 +219,26 @@ def total(typing: Any, a: Any) -> Any:
     return types.float32(_vector), build
 
 
+@_intrinsic
+def four_totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """`total` of each of four vectors, in a third of the instructions: they share each step."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def summed(x: Any, y: Any, left: list[int], apart: int) -> Any:
+            kind = ir.VectorType(ir.IntType(32), len(left))
+            orders = left, [i + apart for i in left]
+            return builder.fadd(*(builder.shuffle_vector(x, y, kind(order)) for order in orders))
+
+        a, b, c, d = (summed(x, x, [*range(8)], 8) for x in args)
+        neighbours = [0, 2, 8, 10, 4, 6, 12, 14]  # this order is one instruction on x86
+        each = summed(summed(a, b, neighbours, 1), summed(c, d, neighbours, 1), neighbours, 1)
+        each = summed(each, each, [0, 1, 2, 3], 4)
+        sums = [builder.extract_element(each, ir.IntType(32)(i)) for i in range(4)]
+        return context.make_tuple(builder, signature.return_type, sums)
+
+    return types.UniTuple(types.float32, 4)(*[_vector] * 4), build
+
+
 @helper
 def largest(x: np.ndarray) -> np.float32:
     """The maximum of a dense 1-D array."""
@@ -239,17 +270,14 @@ def exp(typing: Any, x: Any) -> Any:
         def constant(value: float, of: Any = real) -> Any:
             return of([value] * LANES if wide else value)
 
-        def multiply_add(*values: Any) -> Any:
-            return _llvm(builder, f"llvm.fmuladd.{'v16' if wide else ''}f32", real, values)
-
         shift = constant(1.5 * 2**23)  # adding this rounds to a whole number, left in the low bits
-        shifted = multiply_add(x, constant(1 / np.log(2)), shift)
+        shifted = multiply_add(builder, x, constant(1 / np.log(2)), shift)
         n = builder.fsub(shifted, shift)
-        r = multiply_add(n, constant(-0.693359375), x)  # ln 2 in two parts, the first exact
-        r = multiply_add(n, constant(0.693359375 - np.log(2)), r)
+        r = multiply_add(builder, n, constant(-0.693359375), x)  # ln 2 in two parts, one exact
+        r = multiply_add(builder, n, constant(0.693359375 - np.log(2)), r)
         series = constant(1 / 720)
         for coefficient in (1 / 120, 1 / 24, 1 / 6, 1 / 2, 1.0, 1.0):
-            series = multiply_add(series, r, constant(coefficient))
+            series = multiply_add(builder, series, r, constant(coefficient))
         exponent = builder.add(builder.bitcast(shifted, whole), constant(127, whole))
         power = builder.bitcast(builder.shl(exponent, constant(23, whole)), real)
         tiny = builder.fcmp_ordered("<", x, constant(-69.0))

@@ -16,7 +16,7 @@ from minitransformer.runs.folder import RunFolder
 from minitransformer.runs.settings import stored_config
 from minitransformer.tasks.common.preparation import read_texts, token_cache
 
-__all__ = ["trained_on"]
+__all__ = ["trained_on", "training_pairs"]
 
 _MOST_BYTES = 20_000_000  # of data that is worth reading again, when the token cache is gone
 _UNKNOWABLE = UserError, OSError, MemoryError, RecursionError
@@ -35,6 +35,23 @@ def trained_on(run: Path, sources: Sequence[str]) -> int | None:
     return len(set().union(*found)) if found else None
 
 
+def training_pairs(run: Path) -> Iterator[Pairs]:
+    """The ids that the run was trained on, then those of each run that it was fine-tuned from."""
+    for folder in _lineage(RunFolder(run)):
+        if (pairs := _cached(folder, Tokenizer(folder.read_tokenizer()))) is None:
+            raise UserError(
+                f"{folder.path / 'tokens.bin'} is missing or damaged. This makes it again: "
+                f"{folder.resume_command()}"
+            )
+        yield pairs
+
+
+def _cached(folder: RunFolder, tokenizer: Tokenizer) -> Pairs | None:
+    fingerprint, config = folder.read_fingerprints()["train"], stored_config(folder)
+    found = token_cache(folder.path, fingerprint, tokenizer, config).read()
+    return found and found[0]
+
+
 def _lineage(folder: RunFolder) -> Iterator[RunFolder]:
     """The run, its parent and so on. A folder with another vocabulary is no longer the parent."""
     vocabulary, seen = folder.read_tokenizer(), set()
@@ -47,9 +64,8 @@ def _lineage(folder: RunFolder) -> Iterator[RunFolder]:
 def _places(folder: RunFolder, sources: Sequence[str]) -> set[int]:
     """The token cache holds just the pairs that were trained on, even if the data has moved."""
     config, tokenizer = stored_config(folder), Tokenizer(folder.read_tokenizer())
-    fingerprint = folder.read_fingerprints()["train"]
-    if cached := token_cache(folder.path, fingerprint, tokenizer, config).read():
-        return _among_ids(cached[0], tokenizer.encode(sources))
+    if (pairs := _cached(folder, tokenizer)) is not None:
+        return _among_ids(pairs, tokenizer.encode(sources))
     wanted = set(map(clean, sources))
     known = {text for text in map(clean, _read_again(folder, config)) if text in wanted}
     return {i for i, source in enumerate(sources) if clean(source) in known}

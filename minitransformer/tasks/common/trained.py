@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
@@ -22,6 +22,7 @@ from minitransformer.hardware.limits import free_memory, usable_cores
 from minitransformer.hardware.threads import blas_threads, workers
 from minitransformer.interfaces import TextModel, Tokenizer, TranslationModel
 from minitransformer.nn.hooks import is_changed, is_hooked
+from minitransformer.nn.inference import fixed_weights
 from minitransformer.nn.overrides import is_all_stock
 from minitransformer.pretrained import is_published, open_published
 from minitransformer.progress import Progress
@@ -38,6 +39,7 @@ __all__ = ["Trained", "check_search", "check_text", "folder_of"]
 _MOST_BEAM = 1000
 _CHANCE_OVERLAP = 0.01  # any corpus repeats a few short sentences
 _MOST_ROWS, _MOST_TOKENS = 1024, 32768  # hypotheses, and their source tokens, in one batch
+_LEAST_SHARE = 32  # sentences; with fewer, threads would mostly wait for the interpreter
 
 
 M = TypeVar("M", bound=TextModel)
@@ -184,11 +186,16 @@ class Trained(Generic[M, T]):
         batch_size: int,
     ) -> list[list[Hypothesis]]:
         """Call `search` with the indices of similar sentences. A blank one gets no hypotheses."""
-        groups = _group(lengths, min(batch_size, max(_MOST_ROWS // beam, 1)), _MOST_TOKENS // beam)
         device = backend.device_of(self.model.parameters()[0].data)
         threads = self._threads_for(beam, max(lengths, default=0)) if device == "cpu" else 1
+        most = min(batch_size, max(_MOST_ROWS // beam, 1))
+        if device == "cpu":  # so that a short file still has a batch for each thread
+            most = min(most, max(-(-len(lengths) // (threads or usable_cores())), _LEAST_SHARE))
+        groups = _group(lengths, most, _MOST_TOKENS // beam)
         results: list[list[Hypothesis]] = [[] for _ in lengths]
-        with no_grad(), backend.use_kernels(self._kernels), workers(threads, device) as pool:
+        # A user's layer might change a weight, or hook another layer, as it runs.
+        fixed = fixed_weights() if device == "cpu" and self._is_all_stock else nullcontext()
+        with no_grad(), backend.use_kernels(self._kernels), fixed, workers(threads, device) as pool:
             for rows, found in zip(groups, pool.map(search, groups), strict=True):
                 if not all(found):
                     raise UserError("The model's outputs are not finite: its training diverged.")

@@ -14,9 +14,11 @@ from minitransformer.data.arguments import as_texts
 from minitransformer.data.batching import pad
 from minitransformer.data.sentences import count_sentences, in_parts, join_sentences, sentences_of
 from minitransformer.data.text import clean
+from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.decoding.attention_maps import attention_weights
 from minitransformer.decoding.beam import Hypothesis, beam_search
-from minitransformer.decoding.next_token import NextToken
+from minitransformer.decoding.next_token import NextToken, output_table
+from minitransformer.decoding.shortlist import NextListedToken, Shortlist
 from minitransformer.errors import UserError
 from minitransformer.hardware import first_use
 from minitransformer.hardware.devices import pick_device, pick_plan
@@ -29,6 +31,7 @@ from minitransformer.runs.settings import stored_config
 from minitransformer.scoring.bleu_chrf import Scores, check_references, check_tokenize, score
 from minitransformer.tasks.common.building import ModelMaker
 from minitransformer.tasks.common.line_warnings import LineWarnings
+from minitransformer.tasks.common.overlap import training_pairs
 from minitransformer.tasks.common.trained import Trained, check_search, check_text, folder_of
 from minitransformer.user_code import Keywords
 
@@ -64,6 +67,7 @@ class Translator(Trained[TranslationModel, interfaces.Tokenizer]):
 
     task_name, _example = "translation", "google-t5/t5-small"
     _suits_card = True  # until a layer turns out to need the search on the host
+    _shortlist: Shortlist | None = None
 
     @classmethod
     def load(
@@ -78,10 +82,12 @@ class Translator(Trained[TranslationModel, interfaces.Tokenizer]):
         tokenizer: interfaces.Tokenizer | None = None,
         to: str | None = None,
         precision: Precision = "auto",
+        shortlist: bool = False,
     ) -> Self:
         """Open a run, with any `model` and `tokenizer` of your own, or T5, which is told `to`.
 
         On a GPU, "auto" translates in 16 bits, unless the run was trained with "float32".
+        With `shortlist`, a CPU scores only the tokens that each sentence is likely to need.
         """
         Config(device=device, kernels=kernels, threads=threads, precision=precision)  # checks them
         (network, vocabulary), say = cls._read(run, model, set, tokenizer), Progress().say
@@ -100,7 +106,21 @@ class Translator(Trained[TranslationModel, interfaces.Tokenizer]):
             if not isinstance(vocabulary, ForTranslation):
                 raise UserError("--to is for T5. A run translates into the language it learned.")
             vocabulary.choose(to)
+        if shortlist and where == "cuda":
+            say("Note: --shortlist is for the CPU. The GPU scores every token.")
+        elif shortlist:
+            translator._shortlist = translator._read_shortlist()
         return translator
+
+    def _read_shortlist(self) -> Shortlist:
+        if not (self.run_folder and isinstance(self.tokenizer, Tokenizer)):
+            raise UserError("--shortlist is for your own runs, with their learned vocabulary.")
+        if output_table(self.model) is None or not self._use_cache:
+            raise UserError("--shortlist needs the usual output layer and KV cache. Leave it out.")
+        try:
+            return Shortlist(list(training_pairs(self.run_folder)), len(self.tokenizer))
+        except UserError as error:
+            raise UserError(f"--shortlist is made from the training data, but {error}") from error
 
     def translate(
         self,
@@ -280,7 +300,10 @@ class Translator(Trained[TranslationModel, interfaces.Tokenizer]):
                     self._say(f"Note: the CPU steers this search, which is slower: {error}")
                 finally:
                     self.gpu_plan = on_card.plan
-            step = NextToken(self.model, batch, blank, cached, specials)
+            if self._shortlist and cached and output_table(self.model) is not None:
+                step: NextToken = NextListedToken(self.model, batch, blank, specials, self._shortlist)
+            else:
+                step = NextToken(self.model, batch, blank, cached, specials)
             return beam_search(step, limits, specials.end, beam, alpha, n)
 
         return self._in_batches(search, [len(source) for source in sources], beam, batch_size)

@@ -20,7 +20,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from minitransformer.backend.dispatch import cpu_has_bf16, cpu_precision, fused_kernels, op_wrapper
+from minitransformer.backend.dispatch import cpu_kernels, cpu_precision, fused_kernels, op_wrapper
 from minitransformer.backend.pieces import in_pieces
 from minitransformer.hardware.limits import free_memory
 from minitransformer.hardware.threads import workers
@@ -146,7 +146,7 @@ def _mapped(file: IO[bytes], dtype: Any, size: int) -> np.ndarray:
 def serve(pipe_number: int, file_number: int) -> None:
     """The life of a helper. It ends with an error when the trainer's end of the pipe closes."""
     pipe = Connection(pipe_number)
-    cpu_has_bf16()  # loads the kernels, which the trainer should not have to wait for
+    cpu_kernels()  # loads the kernels, which the trainer should not have to wait for
     pipe.send("started")
     model, parameters, precision, number = pipe.recv()
     flat = FlatParameters(parameters)
