@@ -67,7 +67,8 @@ def _serve(pipe: Any, make: Callable[[], Callable[[Any], Any]]) -> None:
         seconds = time.perf_counter() - start
         _wait_until_idle()
         pipe.send((seconds, output))
-    pipe.send(peak_memory())
+    helpers = sum(child.memory_full_info().uss for child in psutil.Process().children())
+    pipe.send(peak_memory() + helpers)
 
 
 def contest(

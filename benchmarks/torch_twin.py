@@ -8,6 +8,8 @@ from torch.nn import functional
 from minitransformer.config import ModelConfig
 from minitransformer.data.batching import Batch
 from minitransformer.data.tokenizer import PAD
+from minitransformer.models import Transformer
+from minitransformer.optim.flat import FlatParameters
 
 
 class Twin(nn.Module):
@@ -44,6 +46,14 @@ class Twin(nn.Module):
         self.to(dtype).load_state_dict(state)
         self.waves = self.waves.to(device, dtype)
         return self.to(device)
+
+    def give_back(self, model: Transformer) -> None:
+        """The reverse of `adopt`: numbering our entries shows where each of them went."""
+        flat = FlatParameters(model.parameters())
+        views, state = flat.views(np.arange(flat.weights.size)), self.state_dict()
+        numbers = {name: views[p] for name, p in model.named_parameters().items()}
+        for name, places in torch_names(numbers).items():
+            flat.weights[places] = state[name].numpy()
 
     def _embed(self, ids: torch.Tensor) -> torch.Tensor:
         scale = self.embedding.embedding_dim**0.5

@@ -1,6 +1,7 @@
 """A full CPU training step (forward, backward, clip, Adam) beside PyTorch, on the same batches."""
 
 import statistics
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -20,15 +21,26 @@ from minitransformer.hardware.threads import usable_cores, workers
 from minitransformer.training.parallel import Stepper
 
 _RATE, _SMOOTHING = 1e-4, 0.1
+_JOINED = 7  # seconds
 _forever = ExitStack()  # a contender's settings last as long as its process
 
 
-def ours(config: mt.ModelConfig, kernels: str) -> Callable[[mt.Batch], float]:
+def ours(
+    config: mt.ModelConfig, kernels: str, threads: int | None = None
+) -> Callable[[mt.Batch], float]:
     model = mt.Transformer(config, np.random.default_rng(0))
     optimizer = mt.optim.Adam(model.parameters())
     _forever.enter_context(mt.use_kernels(kernels))
-    stepper = Stepper(model, optimizer, _forever.enter_context(workers(None)), _SMOOTHING, 0)
-    _forever.enter_context(stepper.with_helpers())
+    stepper = Stepper(model, optimizer, _forever.enter_context(workers(threads)), _SMOOTHING, 0)
+    if hasattr(stepper, "with_helpers"):  # an older checkout has none
+        _forever.enter_context(stepper.with_helpers())
+        # Helper processes join a run after a few seconds. These turns leave the weights alone.
+        filler = mt.Batch.of(*[[[5] * 15] * 9 * usable_cores()] * 2)
+        stepper.gradients([filler], 0)
+        end = time.monotonic() + (_JOINED if kernels == "fused" and threads != 1 else 0)
+        while time.monotonic() < end:
+            stepper.gradients([filler], 0)
+            time.sleep(0.2)
 
     def step(batch: mt.Batch) -> float:
         return stepper([batch], optimizer.steps, _RATE, 1.0)[0]
@@ -103,7 +115,7 @@ def main(
     train: tuple[str, str] | None = None,
     batch_tokens: int = 4096,
     steps: int = 20,
-    rivals: str = "eager,compile,floor,plain",
+    rivals: str = "one,eager,compile,floor,plain",
     against: Path | None = None,
 ) -> None:
     """Time a training step.
@@ -119,7 +131,7 @@ def main(
     steps
         Timed steps, after three to warm up.
     rivals
-        Any of eager, compile, floor and plain.
+        Any of one (ours on one core), eager, compile, floor and plain.
     against
         Another checkout of this project, to time its fused step too.
     """
@@ -128,6 +140,7 @@ def main(
     config = mt.ModelConfig.preset(preset, vocab_size=8000, dropout=0.1)
     makers = {
         "fused": partial(ours, config, "fused"),
+        "one": partial(ours, config, "fused", 1),
         "eager": partial(pytorch, config, False),
         "compile": partial(pytorch, config, True),
         "floor": partial(floor, config),
@@ -135,6 +148,7 @@ def main(
     }
     names = {
         "fused": "ours, fused",
+        "one": "ours, one core",
         "eager": "PyTorch eager",
         "compile": "torch.compile",
         "floor": "products alone",

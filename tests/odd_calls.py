@@ -4,11 +4,13 @@ import numpy as np
 from hypothesis import strategies as st
 
 from minitransformer import backend
+from minitransformer.decoding.shortlist import listed_logits
 from minitransformer.decoding.top_k import likeliest, likeliest_projected
 from minitransformer.nn.cache import attend_to_slots
 from minitransformer.ops.activations import GELU, SwiGLU
 from minitransformer.ops.attention import Mask
 from minitransformer.ops.attention_variants import Attention
+from minitransformer.ops.consistency import ConsistentCrossEntropy
 from minitransformer.ops.dense import Embedding, Linear
 from minitransformer.ops.dropout import Dropout
 from minitransformer.ops.dropout_mask import Noise
@@ -24,6 +26,7 @@ from minitransformer.ops.loss import CrossEntropy
 from minitransformer.ops.norm import LayerNorm
 from minitransformer.ops.rms_norm import RMSNorm
 from minitransformer.ops.rotary import Rotate
+from minitransformer.ops.sampled_loss import SampledCrossEntropy
 from minitransformer.optim.adam import adam_update
 from minitransformer.optim.flat import clip_gradient
 
@@ -44,8 +47,11 @@ def ordinary_calls():
     cached["slots"] = np.array([[0, 4, 2], [1, 3, 3]])
     settings = np.float32([0.1, 0.9, 0.98, 1e-9, 2, 3])
     banned = np.array([0, 1, 1]), np.array([3, 0, 6])
+    sample = loss | {"counts": np.float32([1, 1, 1, 8, 1, 2.5])}
+    listed = {"lists": np.array([[6, 0, -1], [1, 2, 5]]), "owners": np.array([0, 1, 1])}
     calls = [
         (Attention, normal((2, 3, 2, 4), (2, 4, 1, 4), (2, 4, 1, 3)), whole),
+        (ConsistentCrossEntropy, normal((2, *x), (6, 5)), sample | {"weight": 1.5}),
         (CrossEntropy, normal(x), loss),
         (Dropout, normal(x), noise),
         (Embedding, normal((4, 5)), {"ids": np.array([[3, 0], [3, 1]]), "scale": 2.0}),
@@ -60,12 +66,14 @@ def ordinary_calls():
         (ResidualNorm, normal(x, x, D, D), noise | {"eps": 1e-3}),
         (ResidualPreNorm, normal(x, x, D, D), noise | {"eps": 1e-3}),
         (Rotate, normal((2, 3, 2, 4)), {"cos": np.cos(angles), "sin": np.sin(angles)}),
+        (SampledCrossEntropy, normal(x, (6, 5)), sample),
         (SwiGLU, normal(x, x), {}),
         (adam_update, [*normal(*[(9,)] * 3), normal((9,))[0] ** 2, settings], {}),
         (attend_to_slots, normal((2, 1, 2, 16), (5, 1, 16), (5, 1, 16)), cached),
         (clip_gradient, normal((9,)), {"max_norm": 1.0}),
         (likeliest, normal((2, 7)), {"k": 3}),
         (likeliest_projected, normal((2, 5), (7, 5)), {"banned": banned, "k": 3}),
+        (listed_logits, normal((3, 16), (7, 16)), listed),
     ]
     return {call[0].__name__: call for call in calls}
 
@@ -237,5 +245,5 @@ def _assert_close(got, want, name, about):
     finite = np.isfinite(want)
     np.testing.assert_allclose(got[finite], want[finite], rtol=1e-3, atol=1e-4, err_msg=about)
     # These skip what is masked, where the plain op multiplies it by zero and so spreads a NaN.
-    if name not in ("Attention", "attend_to_slots", "CrossEntropy", "LinearCrossEntropy"):
+    if name not in ("Attention", "attend_to_slots") and not name.endswith("CrossEntropy"):
         assert not np.isfinite(got[~finite]).any(), about

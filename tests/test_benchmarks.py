@@ -5,10 +5,13 @@ import subprocess
 import sys
 import threading
 import time
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pytest
+
+import minitransformer as mt
 
 pytestmark = pytest.mark.slow
 
@@ -66,7 +69,9 @@ def test_ctranslate2_with_our_weights_writes_our_greedy_translations(train, corp
     pytest.importorskip("ctranslate2")
     run = train(norm=norm, d_model=32, vocab_size=1000, max_steps=240, lr=0.01, quiet=True)
     report = benchmark("decoding", run, "--test", *corpus, "--beam", 1, "--turns", 1)
-    shares = [row.split()[-1] for row in report.splitlines() if row.startswith("CTranslate2")]
+    shares = [
+        row.split()[-1] for row in report.splitlines() if row.startswith("CTranslate2 float32")
+    ]
     assert shares and all(float(share.rstrip("%")) > 97 for share in shares)
 
 
@@ -82,11 +87,46 @@ def test_wmt():
     assert "Vocabulary 300" in report and "peak memory" in report
 
 
-def test_bleu_both_ways(run, corpus, tmp_path):
+def test_bleu_both_ways(run, corpus):
     pytest.importorskip("sacremoses")
     from benchmarks.bleu import as_published
 
     assert as_published(["Ein „Hund“, z. B. Rex."]) == ["ein &quot; hund &quot; , z. b. rex ."]
-    assert "reference tokens" in benchmark("bleu", "test", run, "--test", *corpus)
-    benchmark("bleu", "plot", run, "--output", tmp_path / "bleu.png")
+    assert "reference tokens" in benchmark("bleu", run, "--test", *corpus)
+
+
+def test_a_race_keeps_its_results_and_its_test_sentences_apart(corpus, tmp_path):
+    pytest.importorskip("torch")
+    arguments = "budgets", "quick:0.01", "PyTorch:0.1", "--train", *corpus, "--out", tmp_path
+    report = benchmark("race", *arguments)
+    assert [row.split()[0] for row in report.splitlines()[2:]] == ["quick", "PyTorch"]
+    train, scored = (
+        {*(tmp_path / f"{n}.source").read_bytes().splitlines()} for n in ("train", "scored")
+    )
+    assert scored and not train & scored
+    (tmp_path / "quick, 0.01 min, seed 1.json").write_text("12.34")
+    assert "12.34" in benchmark("race", *arguments)
     assert (tmp_path / "bleu.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_last_idea_is_quick_itself(corpus, tmp_path, monkeypatch):
+    from benchmarks import race
+    from minitransformer.config import PRESETS, flag
+
+    given = {}
+    monkeypatch.setattr(race.Race, "score", lambda _, name, *rest: given.update({name: rest}) or 1)
+    race.ideas(train=corpus, valid=corpus, out=tmp_path, seeds=1)
+    flags = [dict(zip(rest[2::2], rest[3::2], strict=True)) for rest in map(given.get, race._IDEAS)]
+    quick = {flag(name): value for name, value in PRESETS["quick"].items() if name != "epochs"}
+    assert flags[0] == {"--threads": 1} and flags[-1] == flags[0] | quick
+    assert all(before.items() < after.items() for before, after in pairwise(flags))
+
+
+def test_pytorchs_weights_come_back_to_their_places():
+    pytest.importorskip("torch")
+    from benchmarks.torch_twin import Twin
+
+    config = mt.ModelConfig(vocab_size=9, layers=2, decoder_layers=1, d_model=8, d_ff=12)
+    first, second = (mt.Transformer(config, np.random.default_rng(seed)) for seed in (0, 1))
+    Twin(config).adopt(first.weights()).give_back(second)
+    np.testing.assert_equal(second.weights(), first.weights())

@@ -83,7 +83,9 @@ def evaluate(
     if len(test) == 2 and _starts_with_bom(Path(test[1]).expanduser()):  # the reader drops it
         Progress().say(BOM_NOTE)
     sources, references = ([pair[side] for pair in corpus.pairs] for side in (0, 1))
-    translator = search.load(Translator, run, chosen, to=to, precision=precision, shortlist=shortlist)
+    translator = search.load(
+        Translator, run, chosen, to=to, precision=precision, shortlist=shortlist
+    )
     translator.line_warnings = LineWarnings(Progress().say, "line" if len(test) == 2 else "pair")
     how = search.beam, search.alpha, search.batch_size
     scores = translator.evaluate(sources, references, *how, tokenize=tokenize, lowercase=lowercase)

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,9 @@ from minitransformer.hardware.threads import usable_cores
 from minitransformer.models import BERT, GPT, T5, Transformer, ViT
 from minitransformer.nn.positions import NoPositions
 from minitransformer.nn.relative import RelativeAttention
+from minitransformer.ops.consistency import ConsistentCrossEntropy
 from minitransformer.ops.fused import Linears, ResidualPreNorm
+from minitransformer.ops.sampled_loss import SampledCrossEntropy
 
 __all__ = ["check_entries", "entries"]
 
@@ -77,6 +80,7 @@ def _ops(x: Callable[..., np.ndarray]) -> dict[str, _Entry]:
     mask = ops.Mask(np.array([3, 2]), np.array([4, 2]), causal=True, offset=1)
     q, k, v = x(2, 3, 4, 3), x(2, 4, 2, 3), x(2, 4, 2, 2)
     angles = np.arange(6).reshape(3, 2)
+    sample = {"targets": ids, "counts": np.float32([1, 1, 8, 2, 1]), "smoothing": 0.1, "ignore": 0}
     return {
         "Linear": (ops.linear, x(2, 3, 4), x(4, 5), x(5)),
         "ReLU": (ops.relu, x(2, 5).round()),  # with exact zeros, the kink
@@ -108,6 +112,11 @@ def _ops(x: Callable[..., np.ndarray]) -> dict[str, _Entry]:
             x(2, 3, 5),
         ),
         "LinearCrossEntropy": (ops.linear_cross_entropy, x(2, 3, 4), x(5, 4), ids, 0.1, 0),
+        "SampledCrossEntropy": (partial(SampledCrossEntropy.apply, **sample), x(2, 3, 4), x(5, 4)),
+        "ConsistentCrossEntropy": (
+            partial(ConsistentCrossEntropy.apply, **sample, weight=1.5),
+            *(x(2, 2, 3, 4), x(5, 4)),
+        ),
         "GELU": (lambda a: ops.gelu(a) + ops.gelu(-a, tanh=True), 2 * x(2, 5)),
         "SwiGLU": (ops.swiglu, 2 * x(2, 5), x(2, 5)),
         "RMSNorm": (ops.rms_norm, x(2, 3, 4), x(4)),

@@ -48,7 +48,9 @@ def whole_sublayer(wrapper: Any, pre: bool, x: Tensor, args: tuple, kwargs: dict
 
 def _suits(x: Any) -> bool:
     data = getattr(x, "data", None)
-    return type(data) is np.ndarray and data.dtype == np.float32 and data.ndim == 3 and data.size > 0
+    return (
+        type(data) is np.ndarray and data.dtype == np.float32 and data.ndim == 3 and data.size > 0
+    )
 
 
 def _form_of(wrapper: Any, pre: bool) -> "_SubLayer | None":

@@ -34,7 +34,8 @@ class ConsistentCrossEntropy(Function):
         p, gap = xp.exp(log_p), log_p - log_p[::-1]  # [::-1] is the other pass
         real = (targets != ignore)[:, None]
         self.saved = x.shape, rows, table, p, q, gap, real, weight
-        return (real * (weight * p * gap - q * (log_p - xp.log(counts)))).sum() / 2
+        fit = -q * (log_p - xp.log(counts.astype(x.dtype)))
+        return (real * (fit + weight * p * gap)).sum() / 2
 
     def backward(self, dloss: Array) -> tuple[Array, Array]:
         shape, rows, table, p, q, gap, real, weight = self.saved

@@ -14,7 +14,7 @@ def sampled_distributions(
 
     Token j stands for counts[j] tokens of the vocabulary, so it gets that many shares of both.
     """
-    xp = array_module(logits)
+    xp, counts = array_module(logits), counts.astype(logits.dtype)
     log_p = LogSoftmax().forward(logits + xp.log(counts))
     one_hot = (targets[:, None] == xp.arange(len(counts))).astype(logits.dtype)
     return log_p, (1 - smoothing) * one_hot + smoothing * counts / counts.sum()
@@ -45,7 +45,7 @@ class SampledCrossEntropy(Function):
         log_p, q = sampled_distributions(rows @ table.T, targets, counts, smoothing)
         real = (targets != ignore)[:, None]  # (N, 1): False for padding
         self.saved = x.shape, rows, table, log_p, q, real
-        return -(real * q * (log_p - array_module(x).log(counts))).sum()
+        return -(real * q * (log_p - array_module(x).log(counts.astype(x.dtype)))).sum()
 
     def backward(self, dloss: Array) -> tuple[Array, Array]:
         shape, rows, table, log_p, q, real = self.saved

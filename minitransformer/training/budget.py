@@ -32,7 +32,8 @@ class Budget:
         limit, start = 60 * (self._config.minutes or 0), state.clock_at_first_step
         # Leave time to validate the last weights, and their average with the snapshots.
         guess = self._valid_tokens * state.seconds / state.target_tokens
-        closing = (state.validation_seconds or guess) * (2 if state.snapshots else 1)
+        averages = bool(state.snapshots) and self._config.average > 1
+        closing = (state.validation_seconds or guess) * (1 + averages)
         end = limit - min(closing, limit / 4)
         return (self.clock() - start) / (end - start) if end > start else 1.0
 

@@ -63,10 +63,11 @@ def _assemble_for_apple_silicon(ir):
 
 
 def _check(target):
-    from minitransformer_kernels.cpu import jit, tiles
+    from minitransformer_kernels.cpu import jit, packed, tiles, top_k
 
     if target == "avx2":  # AVX-512's wider loop is portable code, which few hosts would run
         tiles.has_avx512 = jit.helper(lambda: True)
+        packed.WIDTH = top_k.WIDTH = 64
     options = ["-q", "-n0", "-p", "no:cacheprovider", "-k", "not training"]
     assert pytest.main([*options, *_COMPARISONS]) == 0
     functions = _compiled_functions()

@@ -2,12 +2,16 @@
 
 import numpy as np
 import pytest
-from minitransformer_kernels.cpu import TWINS, loss, top_k
+from minitransformer_kernels.cpu import TWINS, loss, packed, top_k
 
 from minitransformer import backend, ops
 from minitransformer.autograd import Function, Tensor
+from minitransformer.decoding.shortlist import listed_logits
 from minitransformer.decoding.top_k import likeliest, likeliest_projected
+from minitransformer.nn.inference import fixed_weights
+from minitransformer.ops.consistency import ConsistentCrossEntropy
 from minitransformer.ops.norm import LayerNorm
+from minitransformer.ops.sampled_loss import SampledCrossEntropy
 from minitransformer.optim import Adam
 
 NOISE = ops.Noise(0.3, 4_000_000_000, np.array([3_999_999_999, 7], np.uint32))
@@ -148,8 +152,52 @@ def test_top_k_with_ties_and_forbidden_tokens(V, k):
     np.testing.assert_array_equal(tokens[allowed], want[allowed])
 
 
+@pytest.fixture(params=[False, True], ids=["by BLAS", "packed"])
+def packing(request, monkeypatch):
+    """Either way, whichever this processor would take."""
+    for module in (packed, top_k):
+        monkeypatch.setattr(module, "can_pack", lambda *_: request.param)
+    with fixed_weights():
+        yield
+
+
+@pytest.mark.parametrize(("N", "D", "width"), [(1, 1, 64), (6, 40, 128), (13, 128, 192), (5, 3, 7)])
+def test_a_packed_weight(N, D, width, packing):
+    rng = np.random.default_rng(0)
+    shapes = (N, D), (D, width), (width,), (N, width)
+    x, weight, bias, onto = (rng.standard_normal(shape, "f4") for shape in shapes)
+    x[3:4] = np.nan
+    linear, want = packed.Packed(weight, bias), x.astype("f8") @ weight + bias
+    np.testing.assert_allclose(linear(x), want, atol=1e-4)
+    np.testing.assert_allclose(linear(x.T.copy().T, onto, 0), np.maximum(want + onto, 0), atol=1e-4)
+    for wrong in ((x[:, 1:],), (x, onto[:, 1:])):
+        with pytest.raises(ValueError, match="does not fit"):
+            linear(*wrong)
+
+
+def test_logits_of_lists_that_any_number_of_neighbours_share():
+    rng = np.random.default_rng(0)
+    owners, lists = np.repeat([2, 0, 1, 3, 0], [1, 2, 3, 4, 9]), rng.integers(-1, 9, (4, 21))
+    arrays = [rng.standard_normal(shape, "f4") for shape in ((len(owners), 48), (9, 48))]
+    got, want = (
+        f(*arrays, lists=lists, owners=owners) for f in (TWINS["listed_logits"], listed_logits)
+    )
+    np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+@pytest.mark.parametrize("op", [SampledCrossEntropy, ConsistentCrossEntropy])
+def test_sampled_losses_in_pieces(op, monkeypatch):
+    monkeypatch.setattr(loss, "_PIECE", 1)
+    rng = np.random.default_rng(0)
+    options = {"targets": rng.integers(-1, 37, (3, 143)), "smoothing": 0.1}
+    options["counts"], shape = rng.uniform(1, 9, 37).astype("f4"), (3, 143, 8)
+    if op is ConsistentCrossEntropy:
+        options["weight"], shape = 2.0, (2, *shape)
+    agree(lambda x, table: op.apply(x, table, **options), shape, (37, 8))
+
+
 @pytest.mark.parametrize(("N", "V"), [(1, 5), (37, 100), (16, 333)])
-def test_top_k_of_logits_that_are_made_in_pieces(N, V, monkeypatch):
+def test_top_k_of_logits_that_are_made_in_pieces(N, V, monkeypatch, packing):
     monkeypatch.setattr(top_k, "_PIECE", 1)
     rng = np.random.default_rng(0)
     states, table = (rng.standard_normal(shape, "f4") for shape in ((N, 8), (V, 8)))

@@ -22,7 +22,9 @@ from minitransformer.autograd import (
 from minitransformer.ops import (
     fused,
 )
+from minitransformer.ops.consistency import ConsistentCrossEntropy
 from minitransformer.ops.functions import linears
+from minitransformer.ops.sampled_loss import SampledCrossEntropy
 from tests.cuda.cases import NOISE, normal
 
 _IDS = np.array([[0, 3, 3], [1, 0, 2]])
@@ -32,6 +34,16 @@ _X, _D = (2, 3, 4), (4,)
 
 def _noise(x):
     return NOISE._replace(draw=backend.to_device(NOISE.draw, backend.device_of(x.data)))
+
+
+def _sample(x):
+    xp, counts = backend.array_module(x.data), np.float32([1, 1, 8, 2, 1])
+    return {
+        "targets": xp.asarray(_IDS),
+        "counts": xp.asarray(counts),
+        "smoothing": 0.1,
+        "ignore": 0,
+    }
 
 
 # A function of tensors, then the shape of each.
@@ -91,6 +103,11 @@ CALLS = {
     "cross_entropy": (lambda x: ops.cross_entropy(x, _IDS, 0.1, ignore=0), _X),
     "per_token": (lambda x: ops.cross_entropy(x, _IDS, 0.1, 0, per_token=True), _X),
     "linear_cross_entropy": (lambda x, w: ops.linear_cross_entropy(x, w, _IDS, 0.1), _X, (5, 4)),
+    "sampled": (lambda x, w: SampledCrossEntropy.apply(x, w, **_sample(x)), _X, (5, 4)),
+    "consistent": (
+        lambda x, w: ConsistentCrossEntropy.apply(x, w, **_sample(x), weight=2),
+        *[(2, *_X), (5, 4)],
+    ),
 }
 
 

@@ -8,6 +8,7 @@ from minitransformer.backend import device_of, to_host
 from minitransformer.backend.precision import Plan
 from minitransformer.hardware.threads import Workers
 from minitransformer.training.figures import add_up, means
+from minitransformer.training.objective import Objective
 from minitransformer.training.parallel import Stepper
 from tests.corpus import metrics
 from tests.cuda import toys
@@ -28,6 +29,21 @@ def test_an_optimiser_runs_at_every_step_beside_the_graphs(card):
         return to_host(lion.weights)
 
     np.testing.assert_allclose(weights("cuda"), weights("cpu"), atol=1e-6)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("fp16", 0.02)])
+def test_muon_and_r_drop_with_graphs(card, precision, tolerance):
+    def run(device, plan):
+        model = toys.transformer().to(device)
+        muon = mt.optim.Muon(model.parameters(), eps=1e-3, weight_decay=0.1)
+        stepper = Stepper(model, muon, Workers(1), 0.1, 3, plan, objective=Objective(model, 2))
+        stepper.loss_scale = 64, 0
+        losses = [float(stepper([toys.batch(step)], step, 0.02, 1.0)[0]) for step in range(1, 4)]
+        assert device == "cpu" or len(stepper.card.graphs.captured) == 1
+        return np.append(to_host(muon.weights), losses)
+
+    got = run("cuda", GRAPHS._replace(precision=precision))
+    np.testing.assert_allclose(got, run("cpu", Plan()), atol=tolerance)
 
 
 def test_a_figure_turns_the_graphs_off_and_is_right(card):

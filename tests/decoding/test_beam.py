@@ -1,3 +1,4 @@
+import sys
 from itertools import product
 
 import numpy as np
@@ -85,15 +86,22 @@ def test_the_likeliest_tokens_are_those_of_a_stable_sort(seed, k):
     np.testing.assert_allclose(np.exp(log_p), -np.sort(-p)[:, :k])
 
 
-def test_a_step_looks_at_about_two_candidates_for_each_of_the_beam(monkeypatch):
-    from minitransformer.decoding import beam as decoding
-
-    seen, extensions = [], decoding._extensions
-
-    def counted(*arguments):
-        return (seen.append(candidate) or candidate for candidate in extensions(*arguments))
-
-    monkeypatch.setattr(decoding, "_extensions", counted)
+def test_the_python_for_a_step_grows_with_the_beam_and_not_with_its_square():
     logits = np.random.default_rng(0).normal(size=(100, 200))
-    beam_search(lambda prefixes, _: logits[: len(prefixes)], [3], -1, 100)
-    assert 3 * 100 <= len(seen) <= 3 * 2 * 100
+    events, before = [], sys.gettrace()
+
+    def count(frame, event, argument):
+        events.append(event)
+        return count
+
+    sys.settrace(count)
+    try:
+        beam_search(lambda prefixes, _: logits[: len(prefixes)], [3], -1, 100)
+    finally:
+        sys.settrace(before)
+    assert 3 * 100 <= len(events) <= 3 * 20 * 100
+
+
+def test_ties_go_to_the_earlier_prefix_and_then_the_lower_token():
+    (found,) = beam_search(lambda prefixes, _: np.zeros((len(prefixes), 3)), [2], -1, 4, n_best=4)
+    assert [h.tokens for h in found] == [(0, 0), (0, 1), (0, 2), (1, 0)]

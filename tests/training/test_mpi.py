@@ -73,6 +73,16 @@ def test_ranks_equal_one_accumulating_process(corpus, train, tmp_path, ranks, ea
 
 
 @slow
+def test_ranks_take_quick_with_r_drop_as_one_process_does(corpus, train, tmp_path):
+    """Muon lays out its flat arrays in an order of its own."""
+    quick = {"preset": "quick", "sampled_softmax": 10, "consistency": 1, "dropout": 0.1}
+    quick |= {"lr": 1e-4, "max_steps": 2}
+    status, output = finish(2, *command(corpus, tmp_path / "mpi", **quick))
+    assert status == 0, output
+    assert_same_training(tmp_path / "mpi", train(**SETTINGS | quick, accumulate=2))
+
+
+@slow
 def test_ranks_fine_tune_as_one_process_does_and_keep_the_start(corpus, train, tmp_path):
     tuning = {"init_from": train("parent", max_steps=40), "lr": 2.0, "max_steps": 1}
     status, output = finish(2, *command(corpus, tmp_path / "mpi", **tuning))

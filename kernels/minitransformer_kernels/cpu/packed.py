@@ -14,7 +14,13 @@ from numba import extending, types
 from numba.core import cgutils
 
 from minitransformer_kernels.cpu.jit import dense, helper, kernel
-from minitransformer_kernels.cpu.simd import LANES, everywhere, multiply_add, pointers, processor_has
+from minitransformer_kernels.cpu.simd import (
+    LANES,
+    everywhere,
+    multiply_add,
+    pointers,
+    processor_has,
+)
 
 __all__ = ["HEIGHT", "WIDTH", "Packed", "can_pack", "panels_of", "row_blocks"]
 

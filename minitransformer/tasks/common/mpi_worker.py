@@ -47,7 +47,13 @@ def _plan(config: Config, device: str, kernels: str) -> Plan:
 
 
 def _serve(
-    ranks: Ranks, model: Model, flat: Optimizer, config: Config, device: str, kernels: str, plan: Plan
+    ranks: Ranks,
+    model: Model,
+    flat: Optimizer,
+    config: Config,
+    device: str,
+    kernels: str,
+    plan: Plan,
 ) -> Weights:
     smoothing = config.label_smoothing
     ranks.link(device)

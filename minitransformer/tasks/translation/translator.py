@@ -301,7 +301,9 @@ class Translator(Trained[TranslationModel, interfaces.Tokenizer]):
                 finally:
                     self.gpu_plan = on_card.plan
             if self._shortlist and cached and output_table(self.model) is not None:
-                step: NextToken = NextListedToken(self.model, batch, blank, specials, self._shortlist)
+                step: NextToken = NextListedToken(
+                    self.model, batch, blank, specials, self._shortlist
+                )
             else:
                 step = NextToken(self.model, batch, blank, cached, specials)
             return beam_search(step, limits, specials.end, beam, alpha, n)

@@ -23,7 +23,7 @@ class Share(NamedTuple):
     smoothing: float
 
     def add_gradients(self, model: Model, totals: Mapping[Any, Array]) -> float:
-        """Forward and backward. Adds to each parameter's total, and returns this part of the loss."""
+        """Forward and backward. Adds to the parameters' totals, and returns the share's loss."""
         total = 0.0
         for first_sentence, batch in self.slices:
             with dropout_on(self.step, self.seed, first_sentence=first_sentence):
