@@ -5,6 +5,7 @@
     minitransformer translate runs/r-drop -i test.en
 
 Only the loss changes, so the run opens as the stock model, and may start from a stock run.
+`--consistency 1.0` trains with this same loss, through a fused kernel.
 """
 
 import minitransformer as mt

@@ -8,7 +8,8 @@
 # - turn text into batches of ids, and say what subwords add;
 # - build the Adam optimiser from momentum, scaling and bias correction;
 # - write the paper's learning-rate schedule and the training step;
-# - read a loss curve, and recognise one that a wrong backward has spoiled.
+# - read a loss curve, and recognise one that a wrong backward has spoiled;
+# - say why Muon, a newer optimiser, learns in fewer steps.
 
 # %%
 from collections import Counter
@@ -424,6 +425,95 @@ expect(ends[0] < ends[1], "the broken backward ends at a higher loss")
 # curve beside it, you might blame the data or the learning rate. So a falling loss does not show
 # that your gradients are right, and your file runs the gradient check before it trains.
 #
+# ## After the paper: Muon
+#
+# Adam gives each weight a scale of its own, which mends a valley that runs along one weight's axis.
+# But a valley can run at a slant. The inputs of a linear layer tend to rise and fall together, and
+# then it is a *combination* of weights that is steep, while other combinations are nearly flat.
+#
+# To see those combinations, use the **singular value decomposition**. It writes any matrix as a sum
+# of patterns, $G = s_1 u_1 v_1^T + s_2 u_2 v_2^T + \dots$, where the vectors $u_i$ have length 1
+# and are at right angles to each other, and so are the $v_i$. Pattern $i$ connects one mixture of
+# the layer's inputs, $u_i$, to one mixture of its outputs, $v_i$. The **singular value** $s_i$ is
+# its strength. For example,
+#
+# $$G = \begin{pmatrix} 5.1 & 4.9 \\ 4.9 & 5.1 \end{pmatrix}
+# = 10 \begin{pmatrix} 0.5 & 0.5 \\ 0.5 & 0.5 \end{pmatrix}
+# + 0.2 \begin{pmatrix} 0.5 & -0.5 \\ -0.5 & 0.5 \end{pmatrix}$$
+#
+# If this is a gradient, SGD moves 50 times as far along the first pattern as along the second. Adam
+# is no help, since all four entries have about the same size. **Muon** sets every singular value to
+# 1 before it steps, which is called **orthogonalising**. Here that adds the two patterns in equal
+# parts, and gives the identity matrix.
+#
+# The decomposition is slow to compute, but we can do without it. In the product $G G^T G$, the
+# vectors of different patterns cancel, because they are at right angles. What is left has the same
+# patterns as $G$, with the strengths $s_i^3$. So $1.5 G - 0.5 G G^T G$ turns each $s$ into
+# $1.5 s - 0.5 s^3$. That takes 0.1 to 0.1495, 0.5 to 0.6875, and 1 to 1. If we first shrink $G$ so
+# that no $s$ is above 1, and then repeat this, every $s$ climbs to 1. The method is called
+# **Newton-Schulz iteration**, and needs only matrix products.
+
+
+# %%
+def orthogonalised(g, rounds=15):
+    g = g / np.linalg.norm(g)  # the root of the sum of every s^2, so no s is now above 1
+    for _ in range(rounds):
+        g = 1.5 * g - 0.5 * g @ g.T @ g
+    return g
+
+
+identity = orthogonalised(np.array([[5.1, 4.9], [4.9, 5.1]]))
+print(identity.round(2))
+expect(np.allclose(identity, np.eye(2), atol=0.01), "both patterns now have the strength 1")
+
+# %% [markdown]
+# Are real gradients so lopsided? On the left below is the last gradient of a matrix in the model
+# that you trained. On the right, each optimiser fits one linear layer whose inputs rise and fall
+# together. Each gets the best of several rates. Muon is momentum, orthogonalised.
+#
+# **Predict:** how many of the matrix's 64 singular values are within a tenth of the largest?
+
+
+# %%
+def muon(w, g, m, v, t, rate):
+    m = 0.9 * m + 0.1 * g
+    return w - rate * orthogonalised(m), m, v
+
+
+def fitted(optimiser, rate, steps=100):
+    """The loss at each step, for a layer x @ w that should match x @ wanted."""
+    w, m, v, curve = np.zeros((32, 32)), 0, 0, []
+    for t in range(1, steps + 1):
+        error = x @ (w - wanted)
+        w, m, v = optimiser(w, x.T @ error / len(x), m, v, t, rate * (1 - (t - 1) / steps))
+        curve.append(np.mean(error**2))
+    return curve
+
+
+turn, _ = np.linalg.qr(rng.normal(size=(32, 32)))  # a rotation, to put the valley at a slant
+x = (rng.normal(size=(256, 32)) * np.geomspace(1, 0.01, 32)) @ turn
+wanted, ends = rng.normal(size=(32, 32)), {}
+
+figure, (left, right) = subplots(2)
+gradient = model.encoder[0].feed_forward.layer.widen.weight.grad
+for rounds in 0, 5, 15:
+    strengths = np.linalg.svd(orthogonalised(gradient, rounds), compute_uv=False)
+    left.semilogy(range(1, 65), strengths, label=f"{rounds} rounds")
+left.set(xlabel="pattern", ylabel="singular value", ylim=(1e-4, 2))
+left.legend()
+for name, optimiser in ("Momentum", momentum), ("Adam", my.adam), ("Muon", muon):
+    curve = min((fitted(optimiser, rate) for rate in (0.1, 0.3, 1, 3, 10)), key=lambda c: c[-1])
+    right.semilogy(curve, label=name)
+    ends[name] = curve[-1]
+right.set(xlabel="step", ylabel="loss")
+right.legend()
+show(figure, "A few patterns dominate a gradient. Muon evens them out, and ends at a lower loss.")
+expect(ends["Muon"] < ends["Adam"] / 2, "Muon ends well below Adam in a slanted valley")
+
+# %% [markdown]
+# The library's `--optimizer muon` uses steeper polynomials, so that three rounds come near enough.
+# It leaves biases and the embedding table to Adam, since those are not linear maps.
+#
 # ## Real text, with the library
 #
 # The library's `mt.train` is the same loop, with what a long run needs around it. It learns
@@ -431,9 +521,10 @@ expect(ends[0] < ends[1], "the broken backward ends at a higher loss")
 # gradient, which is called **gradient clipping**. It also saves **checkpoints**: copies of the
 # weights and moments, from which an interrupted run can go on.
 #
-# This cell is optional, and takes ten minutes. Multi30k is 29,000 picture captions in English and
-# German, which are downloaded on first use. Your own data can be two files, in which line $i$ of
-# one translates line $i$ of the other. To borrow a GPU, use the [Colab notebook](colab.ipynb).
+# This cell is optional, and takes 2.5 minutes. Its preset, `quick`, trains with Muon. Multi30k is
+# 29,000 picture captions in English and German, which are downloaded on first use. Your own data
+# can be two files, in which line $i$ of one translates line $i$ of the other. To borrow a GPU, use
+# the [Colab notebook](colab.ipynb).
 
 # %%
 DATA = None
@@ -445,7 +536,7 @@ if DATA is None:
 else:
     import minitransformer as mt
 
-    real = mt.train(**DATA, out="runs/chapter-10", minutes=10, resume=True)
+    real = mt.train(**DATA, out="runs/chapter-10", preset="quick", minutes=2.5, resume=True)
     print(real.translate(["A dog runs through the snow."]))
 
 # %% [markdown]
@@ -455,6 +546,7 @@ else:
 # - Adam steps along the momentum, divided by the typical size of each weight's gradient. Bias
 #   correction makes up for starting at 0, and epsilon prevents 0 / 0.
 # - The learning rate warms up, and then falls.
+# - Muon gives every pattern in a matrix's momentum the same strength, with matrix products alone.
 # - Judge a model on held-out sentences, and judge its gradients with a gradient check.
 #
 # ## In PyTorch
@@ -491,6 +583,7 @@ else:
 # The answers are in [answers/10_training.md](answers/10_training.md).
 #
 # **Read next:** [`optim/adam.py`](../minitransformer/optim/adam.py),
+# [`optim/muon.py`](../minitransformer/optim/muon.py),
 # [`optim/schedules.py`](../minitransformer/optim/schedules.py),
 # [`data/batching.py`](../minitransformer/data/batching.py), and `train_step` in
 # [`training/step.py`](../minitransformer/training/step.py).

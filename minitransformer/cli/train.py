@@ -34,7 +34,8 @@ def train(
     out
         The run folder to create.
     preset
-        The starting settings: tiny (the default) and small are ours, base and big the paper's.
+        The starting settings: tiny (the default), quick for a few minutes on a small corpus,
+        small, or the paper's base and big.
     config
         A TOML file of settings, named as the flags are. Flags override it.
     resume

@@ -29,10 +29,9 @@ class Shortlist:
     """Which target tokens go with each source token, counted in some corpora."""
 
     def __init__(self, corpora: Sequence[Pairs], vocab_size: int) -> None:
-        V, sources, targets = vocab_size, [], []
-        for pairs in corpora:
-            sides = pairs.sides(range(0, len(pairs), len(pairs) // _MOST_PAIRS + 1))
-            sources, targets = sources + sides[0], targets + sides[1]
+        V = vocab_size
+        sides = [c.sides(range(0, len(c), len(c) // _MOST_PAIRS + 1)) for c in corpora]
+        sources, targets = ([ids for own in sides for ids in own[side]] for side in (0, 1))
         frequency = np.bincount(np.concatenate(targets), minlength=V)
         self._common = np.append(np.argsort(-frequency, kind="stable")[:_COMMON], EOS)
         source, target, count = _meetings(sources, targets, V)
@@ -45,10 +44,9 @@ class Shortlist:
         self._partners = np.full((V, _PARTNERS), EOS, np.int32)
         self._partners[source[kept], place[kept]] = target[order][kept]
 
-    def of(self, sources: Sequence[Sequence[int]]) -> np.ndarray:
+    def of(self, sources: list[list[int]]) -> np.ndarray:
         """A row of ids for each sentence, padded with -1. A name may be copied, so has its own."""
-        parts = ([self._common, ids, self._partners[ids].ravel()] for ids in map(list, sources))
-        found = [np.unique(np.concatenate(own)) for own in parts]
+        found = [np.union1d(self._common, np.append(self._partners[ids], ids)) for ids in sources]
         lists = np.full((len(found), max(map(len, found))), -1, np.int32)
         for row, ids in zip(lists, found, strict=True):
             row[: len(ids)] = ids

@@ -80,7 +80,8 @@ def _ops(x: Callable[..., np.ndarray]) -> dict[str, _Entry]:
     mask = ops.Mask(np.array([3, 2]), np.array([4, 2]), causal=True, offset=1)
     q, k, v = x(2, 3, 4, 3), x(2, 4, 2, 3), x(2, 4, 2, 2)
     angles = np.arange(6).reshape(3, 2)
-    sample = {"targets": ids, "counts": np.float32([1, 1, 8, 2, 1]), "smoothing": 0.1, "ignore": 0}
+    counts = np.array([1, 1, 8, 2, 1], np.float32)
+    sample = {"targets": ids, "counts": counts, "smoothing": 0.1, "ignore": 0}
     return {
         "Linear": (ops.linear, x(2, 3, 4), x(4, 5), x(5)),
         "ReLU": (ops.relu, x(2, 5).round()),  # with exact zeros, the kink

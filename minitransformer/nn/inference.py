@@ -103,12 +103,12 @@ class _SubLayer:
 
 
 class _FeedForward(_SubLayer):
-    def _inner(self, rows: np.ndarray, lead: tuple[int, ...], /) -> np.ndarray:  # type: ignore[override]
+    def _inner(self, rows: np.ndarray, lead: tuple[int, ...], /) -> np.ndarray:
         return self._maps[0](rows, floor=0)
 
 
 class _Attention(_SubLayer):
-    def _inner(  # type: ignore[override]
+    def _inner(
         self,
         rows: np.ndarray,
         lead: tuple[int, ...],

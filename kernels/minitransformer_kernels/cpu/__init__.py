@@ -55,7 +55,7 @@ TWINS = {
 BF16_TWINS = TWINS | {
     twin.__name__: type(twin.__name__, (twin,), {"matmul": staticmethod(bf16.matmul)})
     for twin in TWINS.values()
-    if hasattr(twin, "matmul")
+    if isinstance(twin, type) and hasattr(twin, "matmul")
 }
 
 

@@ -174,6 +174,7 @@ def fit_into(
                 ranks,
                 job.plugins,
             )
+        names = {p: name for name, p in model.named_parameters().items()}  # before any is frozen
         unfinished = trainer.resume()
         start.check_resumed(model, trainer.state.step)
         if not unfinished:
@@ -186,7 +187,6 @@ def fit_into(
         if config.init_from and not trainer.state.step:
             advice.on_fine_tuning(config, texts.valid if task.paired else [], say)
         if ranks:
-            names = {p: name for name, p in model.named_tensors().items()}
             order = [names[p] for p in trainer.optimizer.parameters]  # as its flat arrays have them
             ranks.tell("begin", config, tokenizer.to_bytes(), model.weights(), order)
             route = ranks.link(device)

@@ -34,7 +34,7 @@ def follow(ranks: Ranks, product: Any, maker: Maker) -> Any:
             if kind == "begin":
                 del weights
                 # Only for its flat arrays, laid out as rank 0's are: that takes the steps.
-                flat = Optimizer(map(model.named_tensors().__getitem__, *order))
+                flat = Optimizer(map(model.named_parameters().__getitem__, *order))
                 model.load_weights(_serve(ranks, model, flat, config, device, kernels, plan))
     return product(model, tokenizer, kernels=kernels, threads=config.threads)
 
