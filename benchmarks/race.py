@@ -1,7 +1,8 @@
 """BLEU against the clock. Each figure is a whole command, with no kernels compiled beforehand.
 
 A rate that falls to zero at the end of its budget makes every budget a run of its own. Results are
-kept in --out as they come, so the same command goes on after an interruption.
+kept in --out as they come, so the same command goes on after an interruption. After a change
+to the code, choose another --out.
 """
 
 import json
@@ -10,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,7 +34,7 @@ _IDEAS = {
     "+ sampled softmax": ("sampled_softmax",),
     "+ fewer layers": ("layers", "decoder_layers"),
     "+ RoPE": ("positions",),
-    "+ the rest: quick": tuple(PRESETS["quick"].keys() - {"epochs"}),
+    "+ the rest: quick": tuple(name for name in PRESETS["quick"] if name != "epochs"),
 }
 
 
@@ -47,7 +49,10 @@ class Race:
         self, name: str, minutes: float, seed: int, *flags: object, root: Path = _ROOT
     ) -> float:
         """The BLEU, at beam 4, of the contender `name`, which is run from the checkout `root`."""
-        kept = self.out / f"{name.strip('+ ').replace(':', '')}, {minutes:g} min, seed {seed}.json"
+        files = *self.train, *(self.valid or ()), *self.scored
+        checksum = zlib.crc32(repr((flags, root, [file.read_bytes() for file in files])).encode())
+        label = f"{name.strip('+ ').replace(':', '')}, {minutes:g} min, seed {seed}"
+        kept = self.out / f"{label}, {checksum:08x}.json"
         if not kept.exists():
             common = "--train", *self.train, "--minutes", minutes, "--seed", seed
             with tempfile.TemporaryDirectory() as scratch:

@@ -241,7 +241,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "sampled_softmax": 400,
         "weight_decay": 0.1,
         "epochs": 10,
-        "valid_every": 600,
+        "valid_every": 500,
         "average": 1,
     },
     "small": {

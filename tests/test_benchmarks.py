@@ -104,7 +104,7 @@ def test_a_race_keeps_its_results_and_its_test_sentences_apart(corpus, tmp_path)
         {*(tmp_path / f"{n}.source").read_bytes().splitlines()} for n in ("train", "scored")
     )
     assert scored and not train & scored
-    (tmp_path / "quick, 0.01 min, seed 1.json").write_text("12.34")
+    next(tmp_path.glob("quick, 0.01 min, seed 1, *.json")).write_text("12.34")
     assert "12.34" in benchmark("race", *arguments)
     assert (tmp_path / "bleu.png").read_bytes().startswith(b"\x89PNG")
 

@@ -471,7 +471,7 @@ expect(np.allclose(identity, np.eye(2), atol=0.01), "both patterns now have the 
 # that you trained. On the right, each optimiser fits one linear layer whose inputs rise and fall
 # together. Each gets the best of several rates. Muon is momentum, orthogonalised.
 #
-# **Predict:** how many of the matrix's 64 singular values are within a tenth of the largest?
+# **Predict:** how many times larger is the matrix's first singular value than its fiftieth?
 
 
 # %%
@@ -480,13 +480,13 @@ def muon(w, g, m, v, t, rate):
     return w - rate * orthogonalised(m), m, v
 
 
-def fitted(optimiser, rate, steps=100):
-    """The loss at each step, for a layer x @ w that should match x @ wanted."""
+def fitted(optimiser, rate, steps=200):
+    """How far w is from `wanted` at each step, as x @ w learns to match x @ wanted."""
     w, m, v, curve = np.zeros((32, 32)), 0, 0, []
     for t in range(1, steps + 1):
         error = x @ (w - wanted)
         w, m, v = optimiser(w, x.T @ error / len(x), m, v, t, rate * (1 - (t - 1) / steps))
-        curve.append(np.mean(error**2))
+        curve.append(np.mean((w - wanted) ** 2))
     return curve
 
 
@@ -502,15 +502,20 @@ for rounds in 0, 5, 15:
 left.set(xlabel="pattern", ylabel="singular value", ylim=(1e-4, 2))
 left.legend()
 for name, optimiser in ("Momentum", momentum), ("Adam", my.adam), ("Muon", muon):
-    curve = min((fitted(optimiser, rate) for rate in (0.1, 0.3, 1, 3, 10)), key=lambda c: c[-1])
+    curve = min((fitted(optimiser, rate) for rate in (0.1, 0.3, 1, 3, 10, 30)), key=lambda c: c[-1])
     right.semilogy(curve, label=name)
     ends[name] = curve[-1]
-right.set(xlabel="step", ylabel="loss")
+right.set(xlabel="step", ylabel="mean squared error of the weights")
 right.legend()
-show(figure, "A few patterns dominate a gradient. Muon evens them out, and ends at a lower loss.")
+show(figure, "A gradient's patterns differ widely in strength. Muon also learns the weak ones.")
 expect(ends["Muon"] < ends["Adam"] / 2, "Muon ends well below Adam in a slanted valley")
 
 # %% [markdown]
+# The first pattern is about 30 times as strong as the fiftieth, until the rounds even them out. The
+# last is almost missing, because layer norm has taken each input's mean away.
+#
+# Momentum and Adam soon learn the strong patterns, and then crawl. Muon keeps its pace.
+#
 # The library's `--optimizer muon` uses steeper polynomials, so that three rounds come near enough.
 # It leaves biases and the embedding table to Adam, since those are not linear maps.
 #
@@ -536,7 +541,7 @@ if DATA is None:
 else:
     import minitransformer as mt
 
-    real = mt.train(**DATA, out="runs/chapter-10", preset="quick", minutes=2.5, resume=True)
+    real = mt.train(**DATA, out="runs/chapter-10-quick", preset="quick", minutes=2.5, resume=True)
     print(real.translate(["A dog runs through the snow."]))
 
 # %% [markdown]

@@ -5,7 +5,7 @@ several layers into one op. That form skips the calls of those layers, so it fir
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import wraps
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -78,15 +78,16 @@ def is_stock(layer: object, kind: str, method: str = "forward") -> bool:
     )
 
 
-def is_all_stock(value: Any, seen: set[int] | None = None) -> bool:
-    """Whether all the code that a model holds is this package's."""
+def is_all_stock(value: Any, seen: set[int] | None = None, but: Collection[str] = ()) -> bool:
+    """Whether all the code that a model holds is this package's, `but` for these methods of it."""
     seen = set() if seen is None else seen
     if id(value) in seen:
         return True
     seen.add(id(value))
     if isinstance(value, Module):
         classes = type(value).__mro__
-        methods = [x for kind in classes for x in vars(kind).values() if inspect.isfunction(x)]
+        members = (x for kind in classes for name, x in vars(kind).items() if name not in but)
+        methods = list(filter(inspect.isfunction, members))
         ours = all(x.__globals__["__name__"].startswith("minitransformer.") for x in methods)
         return ours and not any(map(is_edited, methods)) and is_all_stock(vars(value), seen)
     if isinstance(value, dict | list | tuple):

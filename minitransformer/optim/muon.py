@@ -62,7 +62,8 @@ class Muon(Adam):
             state["m"] = backend.array_module(weight).zeros_like(weight)
         state["m"] *= self.momentum
         state["m"] += grad
-        direction = orthogonalise(grad + self.momentum * state["m"])  # Nesterov's look ahead
+        ahead = grad + self.momentum * state["m"]  # Nesterov's momentum looks a step ahead
+        direction = backend.choose(orthogonalise, ahead)(ahead)  # `choose` lets a profile time it
         # Its entries have a root mean square of 1 / sqrt(longer side), and Adam's about 0.2.
         weight -= rate * 0.2 * max(weight.shape[-2:]) ** 0.5 * direction
 

@@ -129,6 +129,8 @@ def stored_config(folder: RunFolder) -> Config:
 
 def describe_changes(old: Config, new: Config, names: list[str]) -> str:
     pairs = {name: (getattr(old, name), getattr(new, name)) for name in names}
+    if "decoder_layers" in pairs and old.decoder_layers != new.decoder_layers:
+        pairs["decoder_layers"] = old.decoder_depth, new.decoder_depth  # unset means `layers`
     if "set" in pairs:
         pairs["set"] = " ".join(old.set or ["empty"]), " ".join(new.set or ["empty"])
     return "; ".join(f"{flag(n)} was {a} and is now {b}" for n, (a, b) in pairs.items() if a != b)

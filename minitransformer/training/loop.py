@@ -116,7 +116,8 @@ class Trainer:
             set_aside(self.folder.model_path)
             self._offer_best()
         self._announce_plugins()
-        helpers = nullcontext() if self.plugins.callbacks else self.stepper.with_helpers()
+        # A user's code might freeze a parameter, or change the model in another way.
+        helpers = self.stepper.with_helpers() if self.plugins == Plugins() else nullcontext()
         with deferred_signals() as signals, self.progress.bar(), helpers:
             if self.config.init_from and not state.step:
                 self._validate_start()

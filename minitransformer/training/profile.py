@@ -15,6 +15,7 @@ from minitransformer.training.loop import Trainer
 __all__ = ["Profile", "ProfiledTrainer"]
 
 _STEPS = 20
+_OUTPUT_LAYERS = "LinearCrossEntropy", "SampledCrossEntropy", "ConsistentCrossEntropy"
 _Product = tuple[int, int, int]  # rows, inputs, outputs
 
 
@@ -86,7 +87,7 @@ class Profile:
 
 def _products(lap: Lap) -> Iterator[_Product]:
     """Rows times a weight matrix. Attention's own small products are not part of the floor."""
-    if lap.op in ("Linear", "LinearReLU", "LinearCrossEntropy", "MatMul"):
+    if lap.op in ("Linear", "LinearReLU", "MatMul") or lap.op in _OUTPUT_LAYERS:
         x, weight = lap.shapes[:2]
         if len(weight) == 2:
             yield math.prod(x[:-1]), x[-1], math.prod(weight) // x[-1]

@@ -100,7 +100,7 @@ def test_no_folder_at_all(folder, monkeypatch):
 @pytest.mark.parametrize("broken", [lambda *_: 1 / 0, lambda *_: 0.0], ids=["fails", "is wrong"])
 def test_a_compiler_that_does_not_work_leaves_the_plain_ops(broken, monkeypatch, request):
     monkeypatch.setattr(loss, "_score", broken)
-    for remembered in (dispatch._cpu_kernels, dispatch._twins):
+    for remembered in (dispatch.cpu_kernels, dispatch._twins):
         remembered.cache_clear()
         request.addfinalizer(remembered.cache_clear)
     with pytest.warns(UserWarning, match="plain NumPy ops") as notices:

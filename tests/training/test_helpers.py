@@ -14,6 +14,7 @@ import minitransformer as mt
 from minitransformer.hardware.threads import workers
 from minitransformer.training.objective import Objective
 from minitransformer.training.parallel import Stepper, helpers, shares
+from tests.training.line import Lion
 from tests.training.test_objective import CONFIG, sampled
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows keeps to threads")
@@ -80,12 +81,11 @@ def test_a_users_code_and_plain_kernels_stay_in_this_process(train, at_step):
             return super().encode(source, lengths)
 
     started = []
-    for number, own in enumerate(
-        [{"model": Mine}, {"callbacks": [lambda *_: None]}, {"kernels": "plain"}, {}]
-    ):
+    owns = {"model": Mine}, {"callbacks": [lambda *_: None]}, {"optimizer": Lion}
+    for number, own in enumerate([*owns, {"kernels": "plain"}, {}]):
         at_step(3, lambda s: started.append(len(getattr(s._threads.helpers, "started", ()))))
         train(str(number), max_steps=3, batch_tokens=1500, quiet=True, **own)
-    assert started == [0, 0, 0, 1]
+    assert started == [0, 0, 0, 0, 1]
 
 
 def test_without_room_for_the_shared_file_the_threads_go_on(monkeypatch, tmp_path):

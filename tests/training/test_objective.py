@@ -107,3 +107,16 @@ def test_a_language_model_takes_quick_but_not_its_settings_for_pairs(corpus, tmp
     with pytest.raises(mt.UserError, match="does not apply to plain text"):
         mt.train_lm(out=tmp_path / "run", **settings, **{name: 1})
     assert mt.train_lm(out=tmp_path / "run", **settings).model.config.decoder_layers is None
+
+
+def test_fine_tuning_quick_with_adam_is_advised_by_adams_rate(train, capsys):
+    parent = train("parent", **QUICK | {"max_steps": 1})
+    train(init_from=parent, layers=2, decoder_layers=1, max_steps=1)
+    assert "such as --lr 0.0004" in capsys.readouterr().err
+
+
+def test_an_unset_decoder_depth_equals_the_same_one_spelled_out(train):
+    parent = train("parent", max_steps=1)
+    assert train(init_from=parent, decoder_layers=1, max_steps=1).exists()
+    with pytest.raises(mt.UserError, match="--decoder-layers was 1 and is now 2"):
+        train("deeper", init_from=parent, decoder_layers=2)

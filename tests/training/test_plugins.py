@@ -144,7 +144,7 @@ def descend(self, weight, grad, state, rate):
         ({"optimizer": Lion(Line().parameters())}, "takes the class"),
         ({"optimizer": partial(mt.optim.SGD, weight_decay=0.2)}, "sets weight_decay to 0.2"),
         ({"optimizer": lambda ps: mt.optim.SGD(ps, weight_decay=0.2)}, "sets weight_decay to 0.2"),
-        ({"optimizer": "muon"}, "must be adam, sgd"),
+        ({"optimizer": "lion"}, "must be adam, muon, sgd"),
         ({"schedule": 0.1}, "must be linear, paper"),
         ({"schedule": lambda step, total: 1}, "missing a required argument: 'total'"),
         ({"schedule": lambda step: None}, "gave None for step 1"),

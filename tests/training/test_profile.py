@@ -55,3 +55,11 @@ def test_workers_times_are_averaged_and_their_products_added():
     assert linear == ["Linear", "3.0", "1.0", "40.0%"]
     assert (clip, rest[-1]) == (["clip", "1.0", "-", "10.0%"], "50.0%")
     assert profile.flops == 2 * 3 * (2 * 10 * 3 * 7)
+
+
+def test_quicks_own_ops_are_timed_and_its_output_layer_is_in_the_floor(train, capsys):
+    train(preset="quick", max_steps=3, profile=True)
+    assert {"SampledCrossEntropy", "orthogonalise"} <= {*capsys.readouterr().out.split()}
+    profile = Profile(Workers(1))
+    profile.add([Lap("ConsistentCrossEntropy", False, 1, 0.002, [(2, 4, 5, 3), (7, 3)])], 0.01)
+    assert profile.flops == 3 * (2 * 40 * 3 * 7)

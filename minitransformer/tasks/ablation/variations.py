@@ -88,6 +88,10 @@ def _scaled(base: Config, setting: str, value: Any) -> Changes:
     own = getattr(base, setting) or base.d_model // base.heads
     new = 1 if value == 1 else max(round(own * value / _PAPER_BASE[setting]), 1)
     changes = {setting: new}
+    if setting == "layers" and base.decoder_layers:
+        changes["decoder_layers"] = max(
+            round(base.decoder_layers * value / _PAPER_BASE[setting]), 1
+        )
     for size in ("d_k", "d_v"):  # left unset, these follow d_model / heads by themselves
         if getattr(base, size) and setting in ("heads", "d_model"):
             factor = own / new if setting == "heads" else new / own

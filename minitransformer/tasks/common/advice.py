@@ -110,12 +110,15 @@ def on_the_result(trainer: Trainer, by_frequency: float, say: _Say) -> None:
 
 
 def _first_rate(config: Config) -> float:
-    """The peak rate of the run that is being fine-tuned, if that was trained from scratch."""
+    """The peak rate of the run that is being fine-tuned, if that was trained from scratch.
+
+    Another optimiser's rate is no guide, so then it is that of our preset for this one.
+    """
     with suppress(UserError):
         parent = stored_config(RunFolder(config.init_from or ""))
-        if not parent.init_from:
+        if not parent.init_from and parent.optimizer == config.optimizer:
             return parent.peak_rate
-    return Config().peak_rate
+    return Config.preset("quick" if config.optimizer == "muon" else "tiny").peak_rate
 
 
 def _tenth(rate: float) -> str:

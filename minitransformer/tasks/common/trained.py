@@ -161,6 +161,11 @@ class Trained(Generic[M, T]):
     def _is_all_stock(self) -> bool:
         return is_all_stock(self.model)
 
+    @cached_property
+    def _searches_as_stock(self) -> bool:
+        """A user's code might change a weight, or hook a layer, in the middle of a search."""
+        return is_all_stock(self.model, but=("__init__", "loss"))
+
     @property
     def _use_cache(self) -> bool:
         """Tried once, and again if the model's `forward` is replaced or its hooks change.
@@ -193,8 +198,7 @@ class Trained(Generic[M, T]):
             most = min(most, max(-(-len(lengths) // (threads or usable_cores())), _LEAST_SHARE))
         groups = _group(lengths, most, _MOST_TOKENS // beam)
         results: list[list[Hypothesis]] = [[] for _ in lengths]
-        # A user's layer might change a weight, or hook another layer, as it runs.
-        fixed = fixed_weights() if device == "cpu" and self._is_all_stock else nullcontext()
+        fixed = fixed_weights() if device == "cpu" and self._searches_as_stock else nullcontext()
         with no_grad(), backend.use_kernels(self._kernels), fixed, workers(threads, device) as pool:
             for rows, found in zip(groups, pool.map(search, groups), strict=True):
                 if not all(found):

@@ -32,6 +32,11 @@ def test_on_the_papers_base_the_rows_are_the_papers():
         )  # it counts about 2M more
 
 
+def test_the_rows_for_depth_scale_both_stacks():
+    found, _ = from_table_3(Config(layers=6, decoder_layers=3), ["C1", "C3"])
+    assert [(row["layers"], row["decoder_layers"]) for row in found.values()] == [(2, 1), (8, 4)]
+
+
 def test_rows_scale_to_the_preset_and_leave_out_what_cannot_be():
     found, _ = from_table_3(Config(), ["a", "B1", "C1", "C5", "D2"])
     assert [value for changes in found.values() for value in changes.values()] == [

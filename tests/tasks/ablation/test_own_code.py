@@ -182,7 +182,7 @@ def test_each_run_starts_the_schedule_afresh(corpus):
         ({"model": 3}, "takes a class"),
         ({"model": None}, "cannot be None"),
         ({"model": "mine.py:Flat"}, "logits"),
-        ({"optimizer": "lion"}, "adam, sgd"),
+        ({"optimizer": "lion"}, "adam, muon, sgd"),
         ({"optimizer": "mine.py:Idle"}, "changed no weight"),
         ({"betas": [0.9]}, "two numbers"),
     ],
