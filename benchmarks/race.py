@@ -32,7 +32,7 @@ _IDEAS = {
     "tiny": (),
     "+ Muon": ("optimizer", "lr", "warmup", "batch_tokens", "weight_decay"),
     "+ sampled softmax": ("sampled_softmax",),
-    "+ fewer layers": ("layers", "decoder_layers"),
+    "+ fewer layers": ("layers",),
     "+ RoPE": ("positions",),
     "+ the rest: quick": tuple(name for name in PRESETS["quick"] if name != "epochs"),
 }

@@ -231,7 +231,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     "tiny": {"weight_decay": 0.1, "epochs": 12},
     "quick": {
         "layers": 2,
-        "decoder_layers": 1,
         "positions": "rope",
         "dropout": 0.05,
         "batch_tokens": 2048,
@@ -239,7 +238,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "lr": 0.016,
         "warmup": 50,
         "sampled_softmax": 400,
-        "weight_decay": 0.1,
+        "weight_decay": 0.2,
         "epochs": 10,
         "valid_every": 500,
         "average": 1,

@@ -69,7 +69,7 @@ def test_threads_and_fused_kernels_change_nothing(consistency):
     np.testing.assert_allclose(fused, want, atol=5e-6)
 
 
-QUICK = {"preset": "quick", "layers": 2, "sampled_softmax": 10, "quiet": True}
+QUICK = {"preset": "quick", "layers": 2, "decoder_layers": 1, "sampled_softmax": 10, "quiet": True}
 
 
 @pytest.mark.parametrize("more", [{}, {"consistency": 1.0, "dropout": 0.1}])
