@@ -32,14 +32,18 @@ def test_an_optimiser_runs_at_every_step_beside_the_graphs(card):
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("fp16", 0.02)])
-def test_muon_and_r_drop_with_graphs(card, precision, tolerance):
+@pytest.mark.parametrize("consistency", [0, 2])
+def test_muon_keeps_the_graphs_and_r_drop_goes_on_without(card, precision, tolerance, consistency):
     def run(device, plan):
-        model = toys.transformer().to(device)
+        model, said = toys.transformer().to(device), []
         muon = mt.optim.Muon(model.parameters(), eps=1e-3, weight_decay=0.1)
-        stepper = Stepper(model, muon, Workers(1), 0.1, 3, plan, objective=Objective(model, 2))
+        objective = Objective(model, consistency)
+        stepper = Stepper(model, muon, Workers(1), 0.1, 3, plan, said.append, objective=objective)
         stepper.loss_scale = 64, 0
         losses = [float(stepper([toys.batch(step)], step, 0.02, 1.0)[0]) for step in range(1, 4)]
-        assert device == "cpu" or len(stepper.card.graphs.captured) == 1
+        if device == "cuda":
+            assert len(stepper.card.graphs.captured) == (not consistency)
+            assert ["without CUDA graphs" in note for note in said] == [True] * bool(consistency)
         return np.append(to_host(muon.weights), losses)
 
     got = run("cuda", GRAPHS._replace(precision=precision))
