@@ -1,12 +1,13 @@
 """BLEU against the clock. Each figure is a whole command, with no kernels compiled beforehand.
 
-A rate that falls to zero at the end of its budget makes every budget a run of its own. Results are
-kept in --out as they come, so the same command goes on after an interruption. After a change
-to the code, choose another --out.
+A rate that falls to zero at the end of its budget makes every budget a run of its own. The runs and
+their scores are kept in --out as they come, so the same command goes on after an interruption.
+After a change to the code, choose another --out.
 """
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -52,32 +53,20 @@ class Race:
         files = *self.train, *(self.valid or ()), *self.scored
         checksum = zlib.crc32(repr((flags, root, [file.read_bytes() for file in files])).encode())
         label = f"{name.strip('+ ').replace(':', '')}, {minutes:g} min, seed {seed}"
-        kept = self.out / f"{label}, {checksum:08x}.json"
+        run = self.out / f"{label}, {checksum:08x}"
+        kept = run.with_name(f"{run.name}.json")
         if not kept.exists():
             common = "--train", *self.train, "--minutes", minutes, "--seed", seed
-            with tempfile.TemporaryDirectory() as scratch:
+            with tempfile.TemporaryDirectory() as cache:
                 if name == "PyTorch":
                     arguments = "benchmarks.torch_training", *common, "--source", self.scored[0]
                 else:
-                    run, valid = (
-                        Path(scratch, "run"),
-                        ("--valid", *self.valid) if self.valid else (),
-                    )
-                    _python(
-                        root,
-                        scratch,
-                        "minitransformer",
-                        "train",
-                        *common,
-                        *valid,
-                        *flags,
-                        "--device",
-                        "cpu",
-                        "--out",
-                        run,
-                    )
+                    shutil.rmtree(run, ignore_errors=True)  # what an interruption left
+                    valid = ("--valid", *self.valid) if self.valid else ()
+                    settings = *common, *valid, *flags, "--device", "cpu", "--out", run
+                    _python(root, cache, "minitransformer", "train", *settings)
                     arguments = "minitransformer", "translate", run, "-i", self.scored[0]
-                outputs = _python(root, scratch, *arguments)
+                outputs = _python(root, cache, *arguments)
             references = self.scored[1].read_text(encoding="utf-8").splitlines()
             kept.write_text(json.dumps(bleu(outputs, references)))
         return json.loads(kept.read_text())
