@@ -6,6 +6,7 @@ its time. Here a sub-layer is checked once, and from then on goes straight to th
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -81,21 +82,34 @@ class _SubLayer:
 
     def __init__(self, layer: Any, linears: list[Any], norm: Any, pre: bool) -> None:
         self._layer, self._norm, self._pre, self._kernels = layer, norm, pre, cpu_kernels()
-        self._maps = [self._kernels.Packed(x.weight.data, x.bias.data) for x in linears]
+        self._linears, self._firsts = linears, dict[int, list[Any]]()
+        self._last = self._packed(linears[-1:], normed=False)
 
     def __call__(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor | None:
         if (shape := x.shape)[2] != len(self._norm.gain):
             return None
         rows = x.data.reshape(-1, shape[2])
-        inner = self._inner(self._normed(rows) if self._pre else rows, shape[:2], *args, **kwargs)
+        inner = self._inner(rows, shape[:2], *args, **kwargs)
         if inner is None:
             return None
-        y = self._maps[-1](inner, onto=rows)
+        y = self._last(inner, onto=rows)[0]
         return Tensor((y if self._pre else self._normed(y)).reshape(shape))
 
     def _inner(self, rows: np.ndarray, lead: tuple[int, ...], /, *args: Any, **kwargs: Any) -> Any:
         """The layer up to its last linear map."""
         raise NotImplementedError
+
+    def _first(self, count: int, rows: np.ndarray, **options: Any) -> list[np.ndarray]:
+        """The first `count` linear maps of the rows, after a pre-norm's norm."""
+        if count not in self._firsts:
+            alike = groupby(self._linears[:count], lambda linear: linear.weight.shape)
+            self._firsts[count] = [self._packed([*linears], self._pre) for _, linears in alike]
+        return [y for packed in self._firsts[count] for y in packed(rows, **options)]
+
+    def _packed(self, linears: list[Any], normed: bool) -> Any:
+        weights, biases = [x.weight.data for x in linears], [x.bias.data for x in linears]
+        norm = self._norm.gain.data, self._norm.bias.data, self._norm.eps
+        return self._kernels.Packed(weights, biases, norm if normed else ())
 
     def _normed(self, rows: np.ndarray) -> np.ndarray:
         norm = self._norm
@@ -104,7 +118,7 @@ class _SubLayer:
 
 class _FeedForward(_SubLayer):
     def _inner(self, rows: np.ndarray, lead: tuple[int, ...], /) -> np.ndarray:
-        return self._maps[0](rows, floor=0)
+        return self._first(1, rows, floor=0)[0]
 
 
 class _Attention(_SubLayer):
@@ -117,13 +131,13 @@ class _Attention(_SubLayer):
         mask: ops.Mask | None = None,
         cache: "KVCache | None" = None,
     ) -> np.ndarray | None:
-        layer, (query, key, value, _) = self._layer, self._maps
+        layer = self._layer
         past = cache.past_of(layer, grows=memory is None) if cache else None
         if memory is not None and not (past and past.length):
             return None  # the memory's keys and values are made once, in the ordinary way
-        q, new = Tensor(query(rows).reshape(*lead, layer.heads, -1)), []
-        if memory is None:
-            new = [Tensor(f(rows).reshape(*lead, layer.kv_heads, -1)) for f in (key, value)]
+        query, *others = self._first(3 if memory is None else 1, rows)
+        q = Tensor(query.reshape(*lead, layer.heads, -1))
+        new = [Tensor(x.reshape(*lead, layer.kv_heads, -1)) for x in others]
         if cache:
             y = cache.attend_projected(layer, q, new, as_mask(mask), grows=memory is None)
         else:

@@ -162,12 +162,17 @@ def packing(request, monkeypatch):
 
 
 @pytest.mark.parametrize(("N", "D", "width"), [(1, 1, 64), (6, 40, 128), (13, 128, 192), (5, 3, 7)])
-def test_a_packed_weight(N, D, width, packing):
+@pytest.mark.parametrize(("G", "normed"), [(1, False), (3, True)])
+def test_packed_weights(N, D, width, G, normed, packing):
     rng = np.random.default_rng(0)
-    shapes = (N, D), (D, width), (width,), (N, width)
-    x, weight, bias, onto = (rng.standard_normal(shape, "f4") for shape in shapes)
+    shapes = (N, D), (G, D, width), (G, width), (N, width), (D,), (D,)
+    x, weight, bias, onto, gain, shift = (rng.standard_normal(shape, "f4") for shape in shapes)
     x[3:4] = np.nan
-    linear, want = packed.Packed(weight, bias), x.astype("f8") @ weight + bias
+    z = x.astype("f8")
+    if normed:
+        z = gain * (z - z.mean(1)[:, None]) / np.sqrt(z.var(1)[:, None] + 0.1) + shift
+    linear = packed.Packed([*weight], [*bias], (gain, shift, 0.1) if normed else ())
+    want = z @ weight + bias[:, None]
     np.testing.assert_allclose(linear(x), want, atol=1e-4)
     np.testing.assert_allclose(linear(x.T.copy().T, onto, 0), np.maximum(want + onto, 0), atol=1e-4)
     for wrong in ((x[:, 1:],), (x, onto[:, 1:])):

@@ -8,7 +8,7 @@ from minitransformer_kernels.cpu.dropout import Residual
 from minitransformer_kernels.cpu.jit import dense, kernel, rows
 from minitransformer_kernels.cpu.simd import accumulate
 
-__all__ = ["LayerNorm", "ResidualNorm"]
+__all__ = ["LayerNorm", "ResidualNorm", "normalise"]
 
 
 class LayerNorm:
@@ -18,7 +18,7 @@ class LayerNorm:
         self.x, self.gain = rows(x), dense(gain)
         self.stats = np.empty((len(self.x), 2), np.float32)  # each row's mean and r
         y = np.empty_like(self.x)
-        _forward(self.x, self.gain, dense(bias), np.float32(eps), y, self.stats)
+        normalise(self.x, self.gain, dense(bias), np.float32(eps), y, self.stats)
         return y.reshape(x.shape)
 
     def backward(self, dy: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -48,7 +48,7 @@ class ResidualNorm:
 
 
 @kernel
-def _forward(
+def normalise(
     x: np.ndarray,
     gain: np.ndarray,
     bias: np.ndarray,

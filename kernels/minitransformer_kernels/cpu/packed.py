@@ -2,7 +2,8 @@
 
 BLAS copies a weight into narrow panels for every product. A small model's products are so short
 that this copying shows, so here it is done once. The bias, the residual sum and ReLU are applied
-while the result is still in registers.
+while the result is still in registers. A layer norm and the products that read it are one call,
+because after each call a thread may have to wait for the GIL.
 """
 
 from itertools import product
@@ -14,6 +15,7 @@ from numba import extending, types
 from numba.core import cgutils
 
 from minitransformer_kernels.cpu.jit import dense, helper, kernel
+from minitransformer_kernels.cpu.norm import LayerNorm, normalise
 from minitransformer_kernels.cpu.simd import (
     LANES,
     everywhere,
@@ -50,26 +52,33 @@ def panels_of(weight: np.ndarray) -> np.ndarray:
 
 
 class Packed:
-    """x @ weight + bias, for rows x (N, I)."""
+    """x @ weight + bias for rows x (N, I), and for each of G weights (I, O) and biases (O,).
 
-    def __init__(self, weight: np.ndarray, bias: np.ndarray) -> None:
-        self.weight, self.bias = weight, np.array(bias, np.float32)
-        whole = weight.shape[1] % WIDTH == 0 and can_pack(weight, 2**17)
-        self.panels = panels_of(weight) if whole else None
+    `norm` is the gain, bias and eps of a layer norm that x goes through first.
+    """
+
+    def __init__(self, weights: list[np.ndarray], biases: list[np.ndarray], norm: Any = ()) -> None:
+        self.weights, self.biases, self.norm = weights, np.array(biases, np.float32), norm
+        whole = weights[0].shape[1] % WIDTH == 0 and can_pack(weights[0], 2**17)
+        self.panels = panels_of(np.hstack(weights)) if whole else None
+        gain, shift, eps = norm or ([], [], 0)
+        self._norm = dense(gain), dense(shift), np.float32(eps)
 
     def __call__(
         self, x: np.ndarray, onto: np.ndarray = _NOTHING, floor: float = -np.inf
     ) -> np.ndarray:
-        """The result is added to `onto`, if that is given, and then raised to `floor`."""
-        x, onto, shape = dense(x), dense(onto), (len(x), len(self.bias))
-        if x.shape[1] != len(self.weight) or (onto.size and onto.shape != shape):
-            raise ValueError(f"A weight {self.weight.shape} does not fit {x.shape, onto.shape}.")
+        """(G, N, O). Each result is added to `onto`, if that is given, and raised to `floor`."""
+        x, onto, shape = dense(x), dense(onto), self.weights[0].shape
+        if x.shape[1] != shape[0] or (onto.size and onto.shape != (len(x), shape[1])):
+            raise ValueError(f"A weight {shape} does not fit {x.shape, onto.shape}.")
+        y, least = np.empty((len(self.weights), len(x), shape[1]), np.float32), np.float32(floor)
         if self.panels is None:
-            y = x @ self.weight
-            _finish(y, self.bias, onto, np.float32(floor))
+            x = LayerNorm().forward(x, *self.norm[:2], eps=self.norm[2]) if self.norm else x
+            for own, weight, bias in zip(y, self.weights, self.biases, strict=True):
+                _finish(np.matmul(x, weight, out=own), bias, onto, least)
         else:
-            y = np.empty(shape, np.float32)
-            _product(y, x, self.panels, self.bias, onto, np.float32(floor))
+            room = np.empty((HEIGHT, shape[0]), np.float32), np.empty((HEIGHT, 2), np.float32)
+            _product(y, x, self.panels, self.biases, onto, least, *self._norm, *room)
         return y
 
 
@@ -84,11 +93,19 @@ def _finish(y: np.ndarray, bias: np.ndarray, onto: np.ndarray, floor: np.float32
 
 @kernel
 def _product(
-    y: np.ndarray, x: np.ndarray, panels: np.ndarray, bias: np.ndarray, onto: np.ndarray,
-    floor: np.float32,
+    y: np.ndarray, x: np.ndarray, panels: np.ndarray, biases: np.ndarray, onto: np.ndarray,
+    floor: np.float32, gain: np.ndarray, shift: np.ndarray, eps: np.float32, normed: np.ndarray,
+    stats: np.ndarray,
 ) -> None:  # fmt: skip
+    each = len(panels) // len(y)
     for top in range(0, len(x), HEIGHT):
-        row_blocks(y[top:], x[top:], panels, bias, onto[top:], floor)
+        rows = x[top : top + HEIGHT]
+        if gain.size:
+            normalise(rows, gain, shift, eps, normed, stats)
+            rows = normed[: len(rows)]
+        for g in range(len(y)):
+            own = panels[g * each : (g + 1) * each]
+            row_blocks(y[g, top:], rows, own, biases[g], onto[top:], floor)
 
 
 @helper
