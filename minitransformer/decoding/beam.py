@@ -30,7 +30,14 @@ def length_penalty(length: int, alpha: float) -> float:
 
 
 def beam_search(
-    step: Step, limits: Sequence[int], eos: int, beam: int = 4, alpha: float = 0.6, n_best: int = 1
+    step: Step,
+    limits: Sequence[int],
+    eos: int,
+    beam: int = 4,
+    alpha: float = 0.6,
+    n_best: int = 1,
+    *,
+    _margin: float = np.inf,  # for `--shortlist`: give up on a prefix this far behind the best
 ) -> list[list[Hypothesis]]:
     """The `n_best` outputs of each sentence, best first. Sentence i gets at most limits[i] tokens.
 
@@ -66,7 +73,8 @@ def beam_search(
                 needed[s] = finished[s][-1].score * length_penalty(limits[s], alpha)
 
         # 4. Go on with the others, if they still have a chance.
-        alive = np.flatnonzero(~ended & (log_p > needed[sentence]))
+        behind = log_p[sentence.searchsorted(sentence)] - log_p  # a sentence's first is its best
+        alive = np.flatnonzero(~ended & (log_p > needed[sentence]) & ~(behind > _margin))
         sentence, parent, log_p = sentence[alive], parent[alive], log_p[alive]
         prefixes = [prefixes[row] for row in alive.tolist()]
     return finished

@@ -17,8 +17,9 @@ from minitransformer.decoding.next_token import NextToken, banned_after, output_
 from minitransformer.decoding.top_k import Listed
 from minitransformer.interfaces import TranslationModel
 
-__all__ = ["NextListedToken", "Shortlist", "listed_logits"]
+__all__ = ["MARGIN", "NextListedToken", "Shortlist", "listed_logits"]
 
+MARGIN = 3.0  # in log P; a prefix this far behind the best seldom wins, so the search drops it
 _COMMON = 200  # tokens that are on every list
 _PARTNERS = 20  # that each source token adds
 _EXAMPLES = 200  # pairs that are looked at for each source token

@@ -6,7 +6,8 @@ import pytest
 import minitransformer as mt
 from minitransformer.data.batching import Pairs
 from minitransformer.data.tokenizer import EOS
-from minitransformer.decoding import shortlist
+from minitransformer.decoding import beam, shortlist
+from minitransformer.tasks.translation import translator as translating
 from tests.corpus import PAIRS
 
 SENTENCES = [source for source, _ in PAIRS[:40]]
@@ -51,6 +52,29 @@ def test_a_translation_keeps_to_its_own_list_whatever_its_batch_and_kernels(run,
     assert together[:5] == [translator.translate([sentence])[0] for sentence in SENTENCES[:5]]
     plain = mt.Translator.load(run, device="cpu", shortlist=True, kernels="plain")
     assert plain.translate(SENTENCES[:5]) == together[:5]
+
+
+def test_a_prefix_far_behind_its_sentences_best_is_dropped():
+    def step(prefixes, parents):
+        seen.append(prefixes)
+        if len(seen) > 1:
+            return np.zeros((len(prefixes), 4))
+        return np.array([[-np.inf, 1, -1.9, -2.1], [-np.inf, 1, 1, -1.9]])
+
+    seen = []
+    mt.beam_search(step, [2, 2], eos=0, beam=3, _margin=3)
+    assert seen[1] == [(1,), (2,), (1,), (2,), (3,)]
+
+
+def test_only_the_search_for_one_translation_has_a_margin(run, monkeypatch):
+    translator = mt.Translator.load(run, device="cpu", shortlist=True)
+    lists = translator.n_best(SENTENCES)
+    monkeypatch.setattr(translating, "MARGIN", 0)
+    rows, top_k = [], beam.top_k
+    monkeypatch.setattr(beam, "top_k", lambda x, k: rows.append(len(x.logits)) or top_k(x, k))
+    assert all(translator.translate(SENTENCES[:5]))
+    assert max(rows) == 5  # one for each sentence, of the beam's four
+    assert translator.n_best(SENTENCES) == lists
 
 
 def test_an_eager_model_still_says_something(run, short):

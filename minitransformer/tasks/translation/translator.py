@@ -1,5 +1,6 @@
 """A trained model and its vocabulary: text in, text out."""
 
+import math
 import os
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -18,7 +19,7 @@ from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.decoding.attention_maps import attention_weights
 from minitransformer.decoding.beam import Hypothesis, beam_search
 from minitransformer.decoding.next_token import NextToken, output_table
-from minitransformer.decoding.shortlist import NextListedToken, Shortlist
+from minitransformer.decoding.shortlist import MARGIN, NextListedToken, Shortlist
 from minitransformer.errors import UserError
 from minitransformer.hardware import first_use
 from minitransformer.hardware.devices import pick_device, pick_plan
@@ -301,11 +302,10 @@ class Translator(Trained[TranslationModel, interfaces.Tokenizer]):
                 finally:
                     self.gpu_plan = on_card.plan
             if self._shortlist and cached and output_table(self.model) is not None:
-                step: NextToken = NextListedToken(
-                    self.model, batch, blank, specials, self._shortlist
-                )
-            else:
-                step = NextToken(self.model, batch, blank, cached, specials)
+                listed = NextListedToken(self.model, batch, blank, specials, self._shortlist)
+                margin = MARGIN if n == 1 else math.inf  # a list needs its runners-up
+                return beam_search(listed, limits, specials.end, beam, alpha, n, _margin=margin)
+            step = NextToken(self.model, batch, blank, cached, specials)
             return beam_search(step, limits, specials.end, beam, alpha, n)
 
         return self._in_batches(search, [len(source) for source in sources], beam, batch_size)
