@@ -1,7 +1,7 @@
 """Scoring only the tokens that a sentence's translation is likely to need.
 
 The output layer is the largest part of decoding a token. But a translation is made of common words
-and of words that, in the training data, came with those of its source: a few hundred in all.
+and of words that, in the training data, came with those of its source: about a thousand.
 """
 
 from collections.abc import Collection, Sequence
@@ -20,8 +20,8 @@ from minitransformer.interfaces import TranslationModel
 __all__ = ["MARGIN", "NextListedToken", "Shortlist", "listed_logits"]
 
 MARGIN = 3.0  # in log P; a prefix this far behind the best seldom wins, so the search drops it
-_COMMON = 200  # tokens that are on every list
-_PARTNERS = 20  # that each source token adds
+_COMMON = 400  # tokens that are on every list
+_PARTNERS = 60  # that each source token adds
 _EXAMPLES = 200  # pairs that are looked at for each source token
 _MOST_PAIRS = 500_000  # of a corpus, among which to find those
 

@@ -26,7 +26,7 @@ from minitransformer_kernels.fixed_weights import fixed
 __all__ = ["likeliest", "likeliest_projected"]
 
 _PIECE = 2**18  # logits that BLAS makes at once
-_SPAN = 256  # tokens that are scored at once from a packed table
+_SPAN = 512  # tokens that are scored at once from a packed table
 _MOST_PACKED = 2**22  # entries of a table; copying a larger one would delay a single sentence
 
 
