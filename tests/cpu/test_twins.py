@@ -201,7 +201,7 @@ def test_sampled_losses_in_pieces(op, monkeypatch):
     agree(lambda x, table: op.apply(x, table, **options), shape, (37, 8))
 
 
-@pytest.mark.parametrize(("N", "V"), [(1, 5), (37, 100), (16, 333)])
+@pytest.mark.parametrize(("N", "V"), [(1, 5), (37, 100), (16, 1111)])
 def test_top_k_of_logits_that_are_made_in_pieces(N, V, monkeypatch, packing):
     monkeypatch.setattr(top_k, "_PIECE", 1)
     rng = np.random.default_rng(0)
