@@ -37,7 +37,7 @@ def beam_search(
     alpha: float = 0.6,
     n_best: int = 1,
     *,
-    _margin: float = np.inf,  # for `--shortlist`: give up on a prefix this far behind the best
+    _margin: float = np.inf,  # give up on a prefix whose log P is this far behind the best
 ) -> list[list[Hypothesis]]:
     """The `n_best` outputs of each sentence, best first. Sentence i gets at most limits[i] tokens.
 
