@@ -23,6 +23,7 @@ _MODELS = {
     "google-bert/bert-base-uncased": "AutoModelForMaskedLM",
     "google/vit-base-patch16-224": "AutoModelForImageClassification",
     "google-t5/t5-small": "AutoModelForSeq2SeqLM",
+    "google/flan-t5-small": "AutoModelForSeq2SeqLM",
 }
 _TEXTS = [
     "When the old lighthouse keeper retired last spring, the people of the island collected "
@@ -102,7 +103,7 @@ def compare(name: str) -> tuple[float, bool, int]:
 
 
 def agreement() -> None:
-    """Compare all six models' float32 logits on a padded batch, and their greedy text."""
+    """Compare each model's float32 logits on a padded batch, and their greedy text."""
     print(f"{'':38}{'largest difference':>19}  same text")
     for name in _MODELS:
         error, same, tokens = compare(name)

@@ -23,16 +23,18 @@ if _TYPE_CHECKING:
     from minitransformer.data.tokenizer import Tokenizer
     from minitransformer.decoding.beam import beam_search
     from minitransformer.errors import UserError
-    from minitransformer.models import BERT, GPT, T5, Transformer, ViT
+    from minitransformer.models import BERT, GPT, T5, Marian, Transformer, ViT
     from minitransformer.nn.hooks import intervene, record
     from minitransformer.pretrained import load_pretrained
     from minitransformer.tasks.ablation import ablate
     from minitransformer.tasks.custom import fit
+    from minitransformer.tasks.export import export
     from minitransformer.tasks.language.filler import MaskFiller
     from minitransformer.tasks.language.generator import TextGenerator
     from minitransformer.tasks.language.training import train_lm
     from minitransformer.tasks.parsing.parser import Parser
     from minitransformer.tasks.parsing.training import train_parser
+    from minitransformer.tasks.translation.comparison import compare
     from minitransformer.tasks.translation.training import train
     from minitransformer.tasks.translation.translator import Translator
     from minitransformer.tasks.vision.classifier import ImageClassifier
@@ -46,6 +48,7 @@ __all__ = [
     "Batch",
     "Function",
     "ImageClassifier",
+    "Marian",
     "MaskFiller",
     "ModelConfig",
     "Parser",
@@ -59,9 +62,11 @@ __all__ = [
     "ablate",
     "array_module",
     "beam_search",
+    "compare",
     "concatenate",
     "dropout_on",
     "einsum",
+    "export",
     "fit",
     "fresh_dropout",
     "gradcheck",
@@ -103,7 +108,7 @@ _HOMES = {
     "data.tokenizer": ("Tokenizer",),
     "decoding.beam": ("beam_search",),
     "errors": ("UserError",),
-    "models": ("BERT", "GPT", "T5", "Transformer", "ViT"),
+    "models": ("BERT", "GPT", "T5", "Marian", "Transformer", "ViT"),
     "tasks.ablation": ("ablate",),
     "tasks.vision.classifier": ("ImageClassifier",),
     "tasks.language.filler": ("MaskFiller",),
@@ -112,6 +117,8 @@ _HOMES = {
     "tasks.parsing.parser": ("Parser",),
     "tasks.parsing.training": ("train_parser",),
     "nn.hooks": ("intervene", "record"),
+    "tasks.export": ("export",),
+    "tasks.translation.comparison": ("compare",),
     "tasks.custom": ("fit",),
     "training.figures": ("log_figure",),
     "pretrained": ("load_pretrained",),

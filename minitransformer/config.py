@@ -13,6 +13,7 @@ from minitransformer.errors import UserError
 from minitransformer.user_code import write_keywords
 
 __all__ = [
+    "ALTERNATIVES",
     "FOR_TEXT",
     "KINDS",
     "NOT_FOR_TEXT",
@@ -35,6 +36,7 @@ Kind = Literal["gpt", "llama", "bert"]
 Device = Literal["auto", "cpu", "cuda"]
 Kernels = Literal["fused", "plain"]
 Precision = Literal["auto", "float32", "bf16", "fp16"]
+ALTERNATIVES = ("max_steps", "epochs", "minutes"), ("train", "dataset"), ("to", "prefix")
 OUR_CODE = {"optimizer": ("adam", "muon", "sgd"), "schedule": ("linear", "paper")}  # by name
 
 
@@ -88,7 +90,7 @@ class ModelConfig:
     max_length: int = _model(256, "Longest sentence, in subwords.", least=2, most=16384)
 
     kv_heads: int | None = _later(None, "Key and value heads; --heads if unset.", least=1)
-    activation: Literal["relu", "gelu", "gelu-tanh", "swiglu"] = _later(
+    activation: Literal["relu", "gelu", "gelu-tanh", "swish", "swiglu", "geglu"] = _later(
         "relu", "What the feed-forward layer applies."
     )
     norm_type: Literal["layer", "rms"] = _later("layer", "Layer norm, or RMS norm.")
@@ -97,6 +99,7 @@ class ModelConfig:
     embedding_scale: float | None = _later(
         None, "What embeddings are multiplied by; sqrt(d_model) if unset.", above=0
     )
+    tie_embeddings: bool = _later(True, "Whether the embedding table is also the output layer.")
     rope_base: float = _later(10000.0, "RoPE's slowest pair turns about 1 / this a token.", above=1)
 
     def __post_init__(self) -> None:
@@ -170,7 +173,11 @@ class Config(ModelConfig):
     clip: float = _learning(1.0, "Longest gradient allowed; 0 turns clipping off.", least=0)
     weight_decay: float = _learning(0.0, "Each step shrinks weights by this x the rate.", least=0)
     seed: int = _learning(1, "Decides the first weights, data order and dropout.", least=0)
-    init_from: str | None = _learning(None, "A run whose vocabulary and weights to start from.")
+    init_from: str | None = _learning(
+        None, "A run or a published model, whose vocabulary and weights to start from."
+    )
+    to: str | None = _learning(None, "The language to ask a published --init-from model for.")
+    prefix: str | None = _learning(None, "In place of --to: the words before each source.")
 
     max_steps: int | None = _run(None, "Train for this many steps.", least=1)
     epochs: int | None = _run(None, "Train for this many passes over the data.", least=1)
@@ -200,7 +207,7 @@ class Config(ModelConfig):
         super().__post_init__()
         if self.betas and not all(0 <= beta < 1 for beta in self.betas):
             raise UserError(f"--betas must be at least 0 and under 1, not {self.betas}.")
-        for group in (("max_steps", "epochs", "minutes"), ("train", "dataset")):
+        for group in ALTERNATIVES:
             given = [flag(name) for name in group if getattr(self, name) is not None]
             if len(given) > 1:
                 raise UserError(f"Give only one of {' and '.join(given)}.")
@@ -258,7 +265,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 # What a parser and a language model change in `tiny`, and the settings that they have no use for.
 PARSER = {"vocab_size": 3000, "batch_tokens": 2048, "epochs": 20, "valid_every": 2000}
 FOR_TEXT = {"vocab_size": 4000, "max_length": 128, "d_ff": 512, "label_smoothing": 0.0}
-ONLY_FOR_PAIRS = "dataset", "columns", "header", "delimiter"
+ONLY_FOR_PAIRS = "dataset", "columns", "header", "delimiter", "to", "prefix"
 NOT_FOR_TEXT = *ONLY_FOR_PAIRS, "decoder_layers", "sampled_softmax", "consistency"
 # What each kind of language model changes in any preset.
 KINDS: dict[str, dict[str, Any]] = {

@@ -3,6 +3,7 @@
 import atexit
 import errno
 import os
+import re
 import secrets
 import shlex
 import shutil
@@ -26,7 +27,9 @@ __all__ = [
     "cache_folder",
     "command_line",
     "hold_standard_descriptors",
+    "is_hub_name",
     "is_stream",
+    "new_folder",
     "writable_cache",
 ]
 
@@ -90,6 +93,37 @@ def _replacement(path: Path, aside: Path, ours: bool) -> Iterator[BinaryIO]:
                 else:  # our own group gets no more than it had as "others"
                     os.chmod(aside, stat.S_IMODE(old.st_mode) & (0o707 | old.st_mode << 3))
         yield file
+
+
+@contextmanager
+def new_folder(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """A folder to fill, which then takes the name `path`. That must be unused, or empty."""
+    real = Path(os.path.realpath(os.path.expanduser(path)))
+    aside = real.parent / f"{real.name[-50:]}.{secrets.randbelow(10**12)}{PARTIAL}"
+    made = [folder for folder in real.parents if not folder.exists()]
+    try:
+        if real.exists() and (not real.is_dir() or any(real.iterdir())):
+            raise UserError(f"{path} already exists, and is not an empty folder. Choose another.")
+        aside.mkdir(parents=True)
+        yield aside
+        if real.exists():  # it may be someone's working folder, so it stays
+            for file in list(aside.iterdir()):
+                shutil.move(file, real)
+        else:
+            aside.rename(real)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
+    finally:
+        shutil.rmtree(aside, ignore_errors=True)
+        with suppress(OSError):
+            for folder in made:
+                folder.rmdir()  # only if it is still empty
+
+
+def is_hub_name(name: str | os.PathLike[str], beside: Path = Path()) -> bool:
+    """OWNER/MODEL, unless it looks like a mistyped path, which should stay on this machine."""
+    match = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", Path(name).as_posix(), re.ASCII)
+    return match is not None and match[1] != "runs" and not os.path.exists(beside / match[1])
 
 
 def is_stream(path: Path) -> bool:

@@ -2,13 +2,14 @@
 
 import re
 import sys
+import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
-__all__ = ["Messages", "Progress", "is_terminal", "listed", "printable"]
+__all__ = ["Messages", "Meter", "Progress", "is_terminal", "listed", "printable"]
 
 _LINE_EVERY = 15  # seconds between plain lines
 # The control characters but LF, and the stand-ins for a file name's undecodable bytes.
@@ -53,6 +54,22 @@ class Messages:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
+
+
+class Meter:
+    """Counts finished sentences, from any thread, and says how many once the work proves long."""
+
+    def __init__(self, say: Callable[[str], None], total: int | None = None) -> None:
+        self._say, self._total, self._done = say, total, 0
+        self._lock, self._next = threading.Lock(), time.monotonic() + _LINE_EVERY
+
+    def add(self, count: int) -> None:
+        with self._lock:
+            self._done += count
+            if time.monotonic() >= self._next:
+                self._next = time.monotonic() + _LINE_EVERY
+                of = f" of {self._total:,}" if self._total else ""
+                self._say(f"{self._done:,}{of} sentences done.")
 
 
 class Progress:

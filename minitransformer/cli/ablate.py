@@ -12,7 +12,9 @@ from minitransformer.config import Preset
 
 __all__ = ["ablate"]
 
-_Flags: Any = settings_flags(("minutes", "patience", "init_from", "average", "valid_every"))
+_Flags: Any = settings_flags(
+    ("minutes", "patience", "init_from", "to", "prefix", "average", "valid_every")
+)
 _NO_FLAGS = _Flags()
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
-from minitransformer.config import PRESETS, Config
+from minitransformer.config import PRESETS, Config, flag
 
 __all__ = ["MAIN", "STOCK_MODEL", "ModelFlags", "ModelName", "Text", "settings_flags"]
 
@@ -52,7 +52,7 @@ def settings_flags(
             group=_GROUPS["Main" if setting.name == "set" else setting.metadata["group"]],
             show_default=False,
             consume_multiple=is_list or None,
-            negative=f"--no-{setting.name}" if setting.type in (bool, bool | None) else (),
+            negative=flag(f"no_{setting.name}") if setting.type in (bool, bool | None) else (),
         )
         kind: Any = setting.type
         return setting.name, Annotated[kind | None, parameter], field(default=None)

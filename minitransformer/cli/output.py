@@ -13,7 +13,7 @@ from cyclopts import Parameter
 from minitransformer.cli.overwriting import check_not_piped, check_output
 from minitransformer.cli.streams import for_terminal
 from minitransformer.files import atomic_write
-from minitransformer.progress import Progress, is_terminal
+from minitransformer.progress import Meter, Progress, is_terminal
 
 if TYPE_CHECKING:
     from minitransformer.tasks.common.trained import Trained
@@ -25,14 +25,19 @@ FileFlag = Annotated[Path | None, Parameter(allow_leading_hyphen=True)]
 
 @contextmanager
 def answer_lines(
-    run: Path, model: str | None, input: Path | None, output: Path | None, encoding: str | None
+    run: Path,
+    model: str | None,
+    input: Path | None,
+    output: Path | None,
+    encoding: str | None,
+    ensemble: list[Path] | None = None,
 ) -> Iterator[tuple[Iterator[list[str]], Callable[[Iterable[str]], None]]]:
     """The input's lines, in chunks as they arrive, and a function that writes the answers."""
     from minitransformer.data.streaming import as_they_come, standard_input
     from minitransformer.data.text import read_lines
 
     input, output = _file(input, "/dev/stdin"), _file(output, "/dev/stdout")
-    check_output(output, run, model, input or "-")
+    check_output(output, run, model, input or "-", ensemble=ensemble)
     lines = read_lines(input or standard_input(), encoding)
     typed = not input and is_terminal(sys.stdin)
     first: list[str] = []  # the first chunk, while it is being answered
@@ -73,6 +78,7 @@ def as_one_input(
 
     typed = str(input or "-") == "-" and is_terminal(sys.stdin)
     trained.line_warnings = warnings = LineWarnings(Progress().say, each_chunk=typed)
+    trained.meter = Meter((lambda _: None) if typed else Progress().say)
     for chunk in chunks:
         warnings.add(
             f"only the first {MAX_LINE:,} characters of a line were read",

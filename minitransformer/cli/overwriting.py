@@ -15,28 +15,35 @@ from minitransformer.files import is_stream
 __all__ = ["check_not_piped", "check_output", "check_redirections"]
 
 _Named = Iterator[tuple[Any, str]]  # paths or open streams, each with what it is to the command
-_DATA = "train", "valid", "extra", "test"
+_DATA = "train", "valid", "extra", "test", "reference", "systems"
 _MODEL_FILES = (  # of a run, an ablation or a published model
     *("config.json", "tokenizer.model", "metrics.jsonl", "result.json", "ablation.json"),
     *("generation_config.json", "preprocessor_config.json", "special_tokens_map.json"),
     *("tokenizer.json", "tokenizer_config.json", "added_tokens.json"),
     *("processor_config.json", "adapter_config.json"),
-    *("vocab.json", "vocab.txt", "merges.txt", "spiece.model"),
+    *("vocab.json", "vocab.txt", "merges.txt", "spiece.model", "source.spm", "target.spm"),
     *("*.safetensors", "*.safetensors.index.json", "checkpoints/*.safetensors"),
 )
 
 
-def check_output(output: Path | None, run: Path, model: str | None, source: Any = None) -> None:
+def check_output(
+    output: Path | None,
+    run: Path,
+    model: str | None,
+    source: Any = None,
+    flag: str = "--output",
+    **more: Any,
+) -> None:
     """A slip of -o must not cost the input, the model's code, this run or another."""
     if output is None:
         return
     output = Path(os.path.expanduser(output))
-    arguments = {"run": run, "model": model} | ({"input": source} if source else {})
+    arguments = {"run": run, "model": model} | more | ({"input": source} if source else {})
     folder = Path(os.path.realpath(output)).parent
     if any(folder.glob("*.safetensors")) or any(folder.glob("checkpoints/*.safetensors")):
         arguments["out"] = folder
     if clash := _clash(output, arguments):
-        raise UserError(f"{clash} Choose another --output.")
+        raise UserError(f"{clash} Choose another {flag}.")
 
 
 def check_redirections(arguments: Mapping[str, Any]) -> None:
@@ -115,7 +122,12 @@ def _inputs(arguments: Mapping[str, Any]) -> _Named:
     yield from _main_input(arguments)
     for key in ("picture", "config", "variations"):
         yield arguments.get(key), "also an input"
-    layers = [arguments, *(vars(arguments[key]) for key in ("flags", "chosen") if key in arguments)]
+    groups = [key for key in ("flags", "chosen", "scoring") if key in arguments]
+    layers = [arguments, *(vars(arguments[key]) for key in groups)]
+    layers += [
+        {"run": run} for key in ("ensemble", "systems", "runs") for run in arguments.get(key) or ()
+    ]
+    layers += [{"model": model} for model in arguments.get("models", ())]
     if _is_file(arguments.get("config")):  # a pipe can be read only once
         with suppress(UserError):
             layers.append(read_file(arguments["config"], "kind"))

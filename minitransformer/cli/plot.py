@@ -32,7 +32,7 @@ def attention(
     Parameters
     ----------
     run
-        A folder made by train or demo, or a published T5 such as google-t5/t5-small.
+        A folder made by train or demo, or a published translator such as google-t5/t5-small.
     sentence
         The sentence to translate.
     output
@@ -42,7 +42,7 @@ def attention(
     layer
         Draw only this layer, counting from 1.
     to
-        For T5, the language to write: de (the default), fr or ro.
+        For a published model that writes several languages, which; T5's default is de.
     """
     from minitransformer import plots
     from minitransformer.tasks.translation.translator import Translator
@@ -53,22 +53,30 @@ def attention(
     Progress().say(f"Wrote {output}")
 
 
-def curves(run: Path, /, *, output: _Output, chosen: ModelFlags = STOCK_MODEL) -> None:
-    """Draw a run's loss, validation score and learning rate.
+def curves(
+    *runs: Path,
+    output: _Output,
+    against: Literal["steps", "tokens", "time"] = "steps",
+    chosen: ModelFlags = STOCK_MODEL,
+) -> None:
+    """Draw the loss, validation score and learning rate of one run, or of several together.
 
-    It reads only the run's log, so --model and --set are accepted but not needed.
+    It reads only the runs' logs, so --model and --set are accepted but not needed.
 
     Parameters
     ----------
-    run
-        A folder made by train or demo.
+    runs
+        Folders made by train or demo.
     output
         The picture to write: .png, .svg or .pdf.
+    against
+        The horizontal axis: steps, target tokens trained on, or seconds in training steps.
     """
     from minitransformer import plots
 
-    check_output(output, run, chosen.model)
-    plots.curves(run, output)
+    for run in runs:
+        check_output(output, run, chosen.model)
+    plots.curves(runs, output, against=against)
     Progress().say(f"Wrote {output}")
 
 

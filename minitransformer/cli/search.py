@@ -1,15 +1,20 @@
 """The flags of the commands that run beam search."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from minitransformer.cli.flags import ModelFlags
+from minitransformer.cli.flags import STOCK_MODEL, ModelFlags
 from minitransformer.config import Device, Kernels
+from minitransformer.errors import UserError
 
-__all__ = ["Search"]
+__all__ = ["Ensemble", "Search", "flags_for"]
+
+_ENSEMBLE = "More runs with the same vocabulary. The search averages all their probabilities."
+Ensemble = Annotated[list[Path] | None, Parameter(consume_multiple=True, help=_ENSEMBLE)]
 
 
 @Parameter(name="*")
@@ -40,7 +45,9 @@ class Search:
     kernels: Kernels = "fused"
     threads: int | None = None
 
-    def load(self, kind: Any, run: Path, chosen: ModelFlags, n_best: int = 1, **more: Any) -> Any:
+    def load(
+        self, kind: Any, run: Path | str, chosen: ModelFlags, n_best: int = 1, **more: Any
+    ) -> Any:
         """Open the run as a `kind`, once the search flags have been checked."""
         from minitransformer.tasks.common.trained import check_search
 
@@ -49,3 +56,36 @@ class Search:
         return kind.load(
             run, device=self.device, kernels=self.kernels, threads=self.threads, **more
         )
+
+    def load_translator(
+        self,
+        run: Path,
+        ensemble: list[Path] | None,
+        chosen: ModelFlags,
+        n_best: int = 1,
+        **more: Any,
+    ) -> Any:
+        from minitransformer.tasks.translation.translator import Translator
+
+        if not ensemble:
+            return self.load(Translator, run, chosen, n_best, **more)
+        if more["shortlist"] or more["precision"] not in ("auto", "float32"):
+            given = "--shortlist" if more["shortlist"] else f"--precision {more['precision']}"
+            raise UserError(f"An ensemble scores every token in float32, so leave {given} out.")
+        return Translator.ensemble(
+            self.load(Translator, each, flags_for(each, [chosen]), n_best, **more)
+            for each in (run, *ensemble)
+        )
+
+
+def flags_for(run: Path | str, choices: Sequence[ModelFlags]) -> ModelFlags:
+    """Among several runs, --model is for those that one of the user's own models made."""
+    from minitransformer.pretrained import is_published
+    from minitransformer.runs.folder import RunFolder
+    from minitransformer.tasks.common.building import Maker, stock_name
+
+    if is_published(run) or stock_name(folder := RunFolder(run), "translation"):
+        return STOCK_MODEL
+    named = [c for c in choices if Maker.of(c.model).has_name_of(folder.read_config())]
+    typed = [c for c in named if Maker.of(c.model).typed == folder.model_option()]
+    return [*typed, *named, STOCK_MODEL][0]

@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from minitransformer.cli.flags import STOCK_MODEL, ModelFlags
 from minitransformer.cli.output import FileFlag, answer_lines, as_one_input
-from minitransformer.cli.search import Search
+from minitransformer.cli.search import Ensemble, Search
 from minitransformer.config import Precision
 
 __all__ = ["translate"]
@@ -23,6 +23,7 @@ def translate(
     output: Annotated[FileFlag, Parameter(alias="-o")] = None,
     n_best: int | None = None,
     split_sentences: bool = False,
+    ensemble: Ensemble = None,
     to: str | None = None,
     encoding: str | None = None,
     precision: Precision = "auto",
@@ -35,7 +36,7 @@ def translate(
     Parameters
     ----------
     run
-        A folder made by train or demo, or a published T5 such as google-t5/t5-small.
+        A folder made by train or demo, or a published translator such as google-t5/t5-small.
     input
         Sentences, one a line; standard input if unset.
     output
@@ -45,7 +46,7 @@ def translate(
     split_sentences
         For paragraphs: translate each sentence of a line alone, and join the results.
     to
-        For T5, the language to write: de (the default), fr or ro.
+        For a published model that writes several languages, which; T5's default is de.
     encoding
         The input's encoding, if not UTF-8 or UTF-16.
     precision
@@ -53,13 +54,11 @@ def translate(
     shortlist
         Faster on a CPU: score only the tokens that each sentence is likely to need.
     """
-    from minitransformer.tasks.translation.translator import Translator
-
     count, number = 1 if n_best is None else n_best, 0
     how = count, search.beam, search.alpha, search.batch_size
     loading: Any = {"to": to, "precision": precision, "shortlist": shortlist}
-    with answer_lines(run, chosen.model, input, output, encoding) as (chunks, write):
-        translator = search.load(Translator, run, chosen, count, **loading)
+    with answer_lines(run, chosen.model, input, output, encoding, ensemble) as (chunks, write):
+        translator = search.load_translator(run, ensemble, chosen, count, **loading)
         for chunk in as_one_input(translator, chunks, input):
             lists = translator.n_best(chunk, *how, split_sentences=split_sentences)
             write(

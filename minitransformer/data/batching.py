@@ -2,15 +2,24 @@
 
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, count
 from typing import Any, Self
 
 import numpy as np
 
-from minitransformer.data.tokenizer import BOS, EOS, PAD
+from minitransformer.data.tokenizer import BOS, EOS, PAD, Specials
 
-__all__ = ["Batch", "BatchMaker", "Pairs", "Steps", "group_by_length", "pad"]
+__all__ = [
+    "Batch",
+    "BatchMaker",
+    "Pairs",
+    "Steps",
+    "group_by_length",
+    "marked_batch",
+    "pad",
+    "shifted_batch",
+]
 
 
 def pad(sentences: Sequence[Any], end: int | None = EOS) -> tuple[np.ndarray, np.ndarray]:
@@ -46,6 +55,7 @@ class Batch:
     target: Any  # (B, T): BOS ein Hund
     labels: Any  # (B, T): ein Hund EOS, the token that follows each one of `target`
     tokens: int  # the labels that are not padding
+    padding: int = field(default=PAD, kw_only=True)  # in `labels`; -1 where id 0 is a real token
 
     @classmethod
     def of(cls, sources: Sequence[Any], targets: Sequence[Any]) -> Self:
@@ -81,19 +91,36 @@ class Batch:
     def rows(self, start: int, stop: int) -> "Batch":
         """These sentences, without the padding that only the others needed."""
         part = self.map(lambda array: array[start:stop])
-        S, T = part.source_lengths.max(), np.nonzero(part.labels != PAD)[1].max(initial=-1) + 1
+        real = part.labels != self.padding
+        S, T = part.source_lengths.max(), np.nonzero(real)[1].max(initial=-1) + 1
         target, labels = part.target[:, :T], part.labels[:, :T]
-        return Batch(part.source[:, :S], part.source_lengths, target, labels, _real(labels))
+        source, lengths = part.source[:, :S], part.source_lengths
+        return Batch(source, lengths, target, labels, int(real.sum()), padding=self.padding)
 
     def map(self, change: Callable[[Any], Any]) -> "Batch":
         """Apply `change` to each array, for instance to move it to a GPU."""
         arrays = self.source, self.source_lengths, self.target, self.labels
         source, source_lengths, target, labels = map(change, arrays)
-        return Batch(source, source_lengths, target, labels, self.tokens)
+        return Batch(source, source_lengths, target, labels, self.tokens, padding=self.padding)
 
 
 def _real(labels: np.ndarray) -> int:
     return int((labels != PAD).sum())
+
+
+def marked_batch(sources: Sequence[Any], targets: Sequence[Any], ids: Specials) -> Batch:
+    """`Batch.of`, with the start and end ids of any vocabulary."""
+    texts = [np.concatenate([[ids.start], target, [ids.end]]) for target in targets]
+    return shifted_batch(*pad(sources, ids.end), texts, PAD if PAD in ids.never else -1)
+
+
+def shifted_batch(source: Any, source_lengths: Any, texts: Sequence[Any], padding: int) -> Batch:
+    """Each text's tokens but the last are the input, and all but the first are the labels."""
+    target, _ = pad([text[:-1] for text in texts], end=None)
+    labels, lengths = pad([text[1:] for text in texts], end=None)
+    labels[np.arange(labels.shape[1]) >= lengths[:, None]] = padding
+    tokens = int((labels != padding).sum())
+    return Batch(source, source_lengths, target, labels, tokens, padding=padding)
 
 
 # Sources and targets, and a generator for any chance in what is made of them.

@@ -34,7 +34,7 @@ class Sampler:
 
     def __call__(self, batch: Batch, rng: np.random.Generator) -> SampledBatch:
         others = np.ones(len(self._odds), bool)
-        others[batch.labels] = False
+        others[batch.labels.clip(0)] = False  # a padding of -1 is no token
         chance = np.ones(len(others))
         if others.sum() > self._extra:
             odds = self._odds[others]

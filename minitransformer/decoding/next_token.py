@@ -13,9 +13,17 @@ from minitransformer.data.tokenizer import EOS, UNK, Specials
 from minitransformer.decoding.top_k import Projected
 from minitransformer.interfaces import TranslationModel
 from minitransformer.nn.hooks import is_hooked
-from minitransformer.nn.overrides import forward_differs, is_all_stock, probe_ids, tied_table
+from minitransformer.nn.overrides import forward_differs, is_all_stock, logit_table, probe_ids
 
-__all__ = ["NextToken", "banned_after", "cache_is_sound", "output_table", "same_when_long"]
+__all__ = [
+    "NextLogits",
+    "NextToken",
+    "banned_after",
+    "banned_logits",
+    "cache_is_sound",
+    "output_table",
+    "same_when_long",
+]
 
 _OURS = Specials()
 _LONG = 512  # tokens
@@ -57,7 +65,8 @@ class NextToken:
         return self._scores(states[:, -1], prefixes)
 
     def _scores(self, states: Tensor, prefixes: list[tuple[int, ...]]) -> Array:  # (N, D)
-        rows, tokens = (backend.to_device(x, self._device) for x in self._banned(prefixes))
+        banned = banned_logits(prefixes, self._ids, self._blank)
+        rows, tokens = (backend.to_device(x, self._device) for x in banned)
         table = None if self._whole else output_table(self._model)
         if table is not None:  # the lines below, fused with the search
             return Projected(states.data, table, (rows, tokens))
@@ -69,14 +78,24 @@ class NextToken:
         logits = states if self._whole else self._model.logits(states[:, None])[:, 0]
         return logits.data  # (N, V)
 
-    def _banned(self, prefixes: list[tuple[int, ...]]) -> tuple[np.ndarray, np.ndarray]:
-        """The row and the token of each logit that is not allowed."""
-        if len(prefixes[0]) > 1:  # by now the same for every row, since all have one length
-            rows, never = np.arange(len(prefixes)), self._ids.never
-            return rows.repeat(len(never)), np.tile(np.array(never, int), len(rows))
-        banned = [banned_after(prefix, self._ids, self._blank) for prefix in prefixes]
-        rows = np.repeat(np.arange(len(banned)), [len(tokens) for tokens in banned])
-        return rows, np.array([token for tokens in banned for token in tokens])
+
+class NextLogits(NextToken):
+    """The logits themselves, with no token ruled out."""
+
+    def _scores(self, states: Tensor, prefixes: list[tuple[int, ...]]) -> Array:
+        return self._logits(states)
+
+
+def banned_logits(
+    prefixes: list[tuple[int, ...]], ids: Specials, blank: Collection[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The row and the token of each logit that is not allowed."""
+    if len(prefixes[0]) > 1:  # by now the same for every row, since all have one length
+        rows = np.arange(len(prefixes))
+        return rows.repeat(len(ids.never)), np.tile(np.array(ids.never, int), len(rows))
+    banned = [banned_after(prefix, ids, blank) for prefix in prefixes]
+    rows = np.repeat(np.arange(len(banned)), [len(tokens) for tokens in banned])
+    return rows, np.array([token for tokens in banned for token in tokens])
 
 
 def banned_after(prefix: tuple[int, ...], ids: Specials, blank: Collection[int]) -> Collection[int]:
@@ -90,7 +109,7 @@ def banned_after(prefix: tuple[int, ...], ids: Specials, blank: Collection[int])
 
 def output_table(model: TranslationModel) -> Array | None:
     """The table (V, D) whose product with the states is the logits, unless those are a user's."""
-    table = tied_table(model)
+    table = logit_table(model)
     return None if table is None else table.data
 
 
@@ -103,18 +122,13 @@ def _forward_differs(model: TranslationModel) -> bool:
     return forward_differs(model, Batch.of([words, words[:3]], [words[:5], words]), stages)
 
 
-class _Logits(NextToken):
-    def _scores(self, states: Tensor, prefixes: list[tuple[int, ...]]) -> Array:
-        return self._logits(states)
-
-
 def cache_is_sound(model: TranslationModel) -> bool:
     """Whether the cache changes nothing. A user's layer may mix positions without using it."""
     if is_hooked(model) or _forward_differs(model):  # a hook is shown whole sequences
         return False
     word, results = EOS + 1, []
     for cached in (True, False):
-        step = _Logits(model, [[word]], (), cached)
+        step = NextLogits(model, [[word]], (), cached)
         try:
             step([()], [0])
             results.append(backend.to_host(step([(word,), (UNK,)], [0, 0])))

@@ -15,9 +15,11 @@ from minitransformer.data.batching import Batch
 from minitransformer.errors import UserError
 from minitransformer.hardware.processes import in_processes
 from minitransformer.hardware.threads import usable_cores
-from minitransformer.models import BERT, GPT, T5, Transformer, ViT
+from minitransformer.models import BERT, GPT, T5, Marian, Transformer, ViT
+from minitransformer.nn.feed_forward import GEGLUFeedForward, SwishFeedForward
 from minitransformer.nn.positions import NoPositions
 from minitransformer.nn.relative import RelativeAttention
+from minitransformer.nn.untied import UntiedEmbedding
 from minitransformer.ops.consistency import ConsistentCrossEntropy
 from minitransformer.ops.fused import Linears, ResidualPreNorm
 from minitransformer.ops.sampled_loss import SampledCrossEntropy
@@ -161,6 +163,9 @@ def _layers(x: Callable[..., np.ndarray], rng: np.random.Generator) -> dict[str,
         "NoPositions": (NoPositions(), x(2, 3, 4)),
         "GELUFeedForward": (nn.GELUFeedForward(4, 6, rng), x(2, 3, 4)),
         "SwiGLUFeedForward": (nn.SwiGLUFeedForward(4, 6, rng, bias=False), x(2, 3, 4)),
+        "SwishFeedForward": (SwishFeedForward(4, 6, rng), x(2, 3, 4)),
+        "GEGLUFeedForward": (GEGLUFeedForward(4, 6, rng), x(2, 3, 4)),
+        "UntiedEmbedding": (UntiedEmbedding(5, 4, rng).scores, x(2, 3, 4)),
         "RelativeAttention": (RelativeAttention(4, 2, rng), x(2, 3, 4)),
         "RotaryAttention": (nn.RotaryAttention(4, 2, rng, 4, kv_heads=1), x(2, 3, 4)),
         "AlibiAttention": (nn.AlibiAttention(4, 2, rng), x(2, 3, 4), None, causal),
@@ -180,6 +185,7 @@ def _later_models(x: Callable[..., np.ndarray], rng: np.random.Generator) -> dic
         "models.GPT": _model(rng, GPT, positions="rope", kv_heads=1, activation="swiglu", **lean),
         "models.BERT": (BERT(_small(norm="post", activation="gelu"), rng).loss, blanks, 0.1),
         "models.T5": _model(rng, T5, **lean),
+        "models.Marian": _model(rng, Marian, norm="post", activation="swish"),
         "models.ViT": (ViT(_small(), rng, side=4, patch=2, classes=3, channels=2), x(2, 2, 4, 4)),
     }
 

@@ -7,7 +7,6 @@ from minitransformer.autograd import Tensor
 from minitransformer.backend import Array
 from minitransformer.config import ModelConfig
 from minitransformer.data.batching import Batch
-from minitransformer.data.tokenizer import PAD
 from minitransformer.nn import parts
 from minitransformer.nn.overrides import fusable
 
@@ -45,4 +44,4 @@ class GPT(nn.Module):
     @fusable
     def loss(self, batch: Batch, smoothing: float = 0.0) -> Tensor:
         """The summed cross-entropy of the batch's labels. Its source is not used."""
-        return ops.cross_entropy(self(batch.target), batch.labels, smoothing, ignore=PAD)
+        return ops.cross_entropy(self(batch.target), batch.labels, smoothing, ignore=batch.padding)

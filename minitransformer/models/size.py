@@ -24,13 +24,14 @@ def parameter_count(config: ModelConfig, vocab_size: int, stacks: int = 2) -> in
 
     norm = D if config.norm_type == "rms" else 2 * D
     attention = linear(D, keys + shared) + linear(values, D) + norm
-    widened = config.d_ff * (2 if config.activation == "swiglu" else 1)
+    widened = config.d_ff * (2 if config.activation in ("swiglu", "geglu") else 1)
     feed_forward = linear(D, widened) + linear(config.d_ff, D) + norm
     positions = config.max_length * D if config.positions == "learned" else 0
     ends = positions + norm * (config.norm == "pre")
     encoder = config.layers * (attention + feed_forward) + ends
     decoder = config.decoder_depth * (2 * attention + feed_forward) + ends
-    return vocab_size * D + encoder + (stacks - 1) * decoder
+    tables = 1 if config.tie_embeddings else 2
+    return tables * vocab_size * D + encoder + (stacks - 1) * decoder
 
 
 def check_memory(

@@ -45,5 +45,9 @@ class T5(Transformer):
     def decode(
         self, target: Array, memory: Tensor, source_lengths: Array, cache: nn.KVCache | None = None
     ) -> Tensor:
-        """The paper enlarges a small table on the way in. T5 shrinks a large one's scores."""
-        return super().decode(target, memory, source_lengths, cache) * self.config.d_model**-0.5
+        """The paper enlarges a small table on the way in. T5 shrinks a large one's scores.
+
+        An untied output layer, such as Flan-T5's, can learn its own scale.
+        """
+        states = super().decode(target, memory, source_lengths, cache)
+        return states * self.config.d_model**-0.5 if self.config.tie_embeddings else states

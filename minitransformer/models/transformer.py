@@ -10,7 +10,6 @@ from minitransformer.autograd import Tensor
 from minitransformer.backend import Array
 from minitransformer.config import ModelConfig
 from minitransformer.data.batching import Batch
-from minitransformer.data.tokenizer import PAD
 from minitransformer.nn import parts
 from minitransformer.nn.overrides import fusable
 
@@ -70,4 +69,4 @@ class Transformer(nn.Module):
         `batch.target` is the true translation shifted right by one token (teacher forcing), so
         one forward pass scores every position.
         """
-        return ops.cross_entropy(self(batch), batch.labels, smoothing, ignore=PAD)
+        return ops.cross_entropy(self(batch), batch.labels, smoothing, ignore=batch.padding)

@@ -20,9 +20,10 @@ CHECKSUMS = {
     "FeedForward.forward": 2666237454,
     "GPT.forward": 1326894123,
     "GPT.logits": 1579951871,
-    "GPT.loss": 1668863910,
+    "GPT.loss": 2041273575,
     "LayerNorm.forward": 3250693529,
     "Linear.forward": 3973178032,
+    "Marian.logits": 1581934035,
     "MultiHeadAttention.attend_heads": 2973003623,
     "MultiHeadAttention.forward": 1952284756,
     "PostNorm.forward": 3887814205,
@@ -30,7 +31,8 @@ CHECKSUMS = {
     "RelativeAttention.attend_heads": 1154073512,
     "Transformer.forward": 3673828895,
     "Transformer.logits": 3676536481,
-    "Transformer.loss": 4104694929,
+    "Transformer.loss": 2902500864,
+    "UntiedEmbedding.scores": 1027490032,
 }
 
 

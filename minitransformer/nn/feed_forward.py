@@ -1,4 +1,4 @@
-"""Two feed-forward layers that came after the paper's."""
+"""The feed-forward layers that came after the paper's."""
 
 from numpy.random import Generator
 
@@ -6,7 +6,7 @@ from minitransformer import ops
 from minitransformer.autograd import Tensor
 from minitransformer.nn.layers import FeedForward, Linear
 
-__all__ = ["GELUFeedForward", "SwiGLUFeedForward"]
+__all__ = ["GEGLUFeedForward", "GELUFeedForward", "SwiGLUFeedForward", "SwishFeedForward"]
 
 
 class GELUFeedForward(FeedForward):
@@ -22,6 +22,14 @@ class GELUFeedForward(FeedForward):
         return self.narrow(ops.gelu(self.widen(x), self.tanh))
 
 
+class SwishFeedForward(FeedForward):
+    """`FeedForward` with x * sigmoid(x) for ReLU, as in Marian. That is also called SiLU."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = self.widen(x)
+        return self.narrow(hidden * hidden.sigmoid())
+
+
 class SwiGLUFeedForward(FeedForward):
     """A third matrix opens and closes each hidden feature, as in LLaMA."""
 
@@ -31,3 +39,10 @@ class SwiGLUFeedForward(FeedForward):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.narrow(ops.swiglu(self.gate(x), self.widen(x)))
+
+
+class GEGLUFeedForward(SwiGLUFeedForward):
+    """The same with GELU in the gate, as in Flan-T5."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.narrow(ops.gelu(self.gate(x), tanh=True) * self.widen(x))

@@ -27,9 +27,9 @@ __all__ = [
     "fused_form_of",
     "is_all_stock",
     "is_stock",
+    "logit_table",
     "own_logits",
     "probe_ids",
-    "tied_table",
 ]
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -96,10 +96,12 @@ def is_all_stock(value: Any, seen: set[int] | None = None, but: Collection[str] 
     return not callable(value)
 
 
-def tied_table(model: object) -> Tensor | None:
-    """The embedding table, if the model's logits are just states @ table.T."""
+def logit_table(model: object) -> Tensor | None:
+    """The table (V, D), if the model's logits are just states @ table.T."""
     if is_stock(model, "Transformer", "logits") or is_stock(model, "GPT", "logits"):
         embedding: Any = getattr(model, "embedding", None)
+        if is_stock(embedding, "UntiedEmbedding", "scores"):
+            return embedding.output
         return embedding.table if is_stock(embedding, "Embedding", "scores") else None
     return None
 

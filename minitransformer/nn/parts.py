@@ -6,18 +6,27 @@ from numpy.random import Generator
 
 from minitransformer.config import ModelConfig
 from minitransformer.nn.attention import MultiHeadAttention
-from minitransformer.nn.feed_forward import GELUFeedForward, SwiGLUFeedForward
+from minitransformer.nn.feed_forward import (
+    GEGLUFeedForward,
+    GELUFeedForward,
+    SwiGLUFeedForward,
+    SwishFeedForward,
+)
 from minitransformer.nn.layers import Embedding, FeedForward, LayerNorm, SinusoidalPositions
 from minitransformer.nn.module import Module
 from minitransformer.nn.positions import LearnedPositions, NoPositions
 from minitransformer.nn.relative import AlibiAttention, RotaryAttention
 from minitransformer.nn.rms_norm import RMSNorm
+from minitransformer.nn.untied import UntiedEmbedding
 
 __all__ = ["attention", "embedding", "feed_forward", "norm", "positions", "self_attention"]
 
 
 def embedding(config: ModelConfig, rng: Generator) -> Embedding:
-    return Embedding(config.vocab_size, config.d_model, rng, config.embedding_scale)
+    arguments = config.vocab_size, config.d_model, rng, config.embedding_scale
+    if not config.tie_embeddings:
+        return UntiedEmbedding(*arguments)
+    return Embedding(*arguments)
 
 
 def positions(config: ModelConfig, rng: Generator) -> Module:
@@ -48,6 +57,10 @@ def feed_forward(config: ModelConfig, rng: Generator) -> Module:
     arguments = config.d_model, config.d_ff, rng, config.bias
     if config.activation == "swiglu":
         return SwiGLUFeedForward(*arguments)
+    if config.activation == "geglu":
+        return GEGLUFeedForward(*arguments)
+    if config.activation == "swish":
+        return SwishFeedForward(*arguments)
     if config.activation in ("gelu", "gelu-tanh"):
         return GELUFeedForward(*arguments, tanh=config.activation == "gelu-tanh")
     return FeedForward(*arguments)

@@ -1,29 +1,41 @@
-"""Pictures of how training went: one run's curves, and an ablation's runs side by side."""
+"""Pictures of how training went: runs' curves, and an ablation's runs side by side."""
 
-from typing import Any
+import os
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from minitransformer.errors import UserError
 from minitransformer.plots.canvas import PathLike, fonts, save
-from minitransformer.progress import printable
+from minitransformer.progress import Progress, printable
 from minitransformer.runs.folder import RunFolder
 from minitransformer.runs.metrics import Metrics
 
 __all__ = ["ablation", "curves"]
 
 _SCORES = {"translation": "BLEU (greedy)", "parsing": "F1 (greedy)"}
+_AXES = {  # the key in the metrics, and the label
+    "steps": ("step", "step"),
+    "tokens": ("target_tokens", "target tokens"),
+    "time": ("seconds", "seconds in training steps"),
+}
 
 
-def curves(run: PathLike, path: PathLike | None = None) -> Figure:
-    """Draw the loss, validation score and learning rate that a run folder recorded."""
-    folder = RunFolder(run)
-    task = str(folder.read_config().get("task", "translation"))
+def curves(
+    run: PathLike | Sequence[PathLike],
+    path: PathLike | None = None,
+    *,
+    against: Literal["steps", "tokens", "time"] = "steps",
+) -> Figure:
+    """Draw the loss, validation score and learning rate of a run, or of a list of runs together."""
+    if against not in list(_AXES):
+        raise UserError(f"--against must be one of {', '.join(_AXES)}, not {against!r}.")
+    folders = [RunFolder(r) for r in ([run] if isinstance(run, str | os.PathLike) else run)]
+    task, (x_key, x_label) = _common_task(folders), _AXES[against]
     score = _SCORES.get(task, "perplexity")
-    rows = Metrics(folder.metrics_path).read()
-    if not rows:
-        raise UserError(f"{folder.metrics_path} has no rows yet.")
     panels = {
         "loss per token": {"loss": "training (with any smoothing)", "valid_loss": "validation"},
         f"validation {score}": {f"valid_{score.split()[0].lower()}": ""},
@@ -31,18 +43,67 @@ def curves(run: PathLike, path: PathLike | None = None) -> Figure:
     }
     if task == "custom":  # `fit` knows no score, and no tokens
         panels = {"loss": panels["loss per token"], "learning rate": panels["learning rate"]}
-    figure = Figure((11, 3.2), layout="constrained")
-    for axes, (title, series) in zip(
-        figure.subplots(1, len(panels), sharex=True), panels.items(), strict=True
-    ):
-        for key, label in series.items():
-            points = [(row["step"], row[key]) for row in rows if key in row]
-            style = "C1o-" if key.startswith("valid") else "C0-" if len(points) > 1 else "C0o"
-            axes.plot([x for x, _ in points], [y for _, y in points], style, label=label, ms=4)
-        axes.set(xlabel="step", ylabel=title)
-        axes.grid(alpha=0.3)
+    figure, alone = (
+        Figure((11, 3.2 + 0.3 * (len(folders) // 2)), layout="constrained"),
+        len(folders) == 1,
+    )
+    figure.subplots(1, len(panels), sharex=True)
+    for number, folder in enumerate(folders):
+        rows = _rows(folder, x_key)
+        for axes, (title, series) in zip(figure.axes, panels.items(), strict=True):
+            for key, label in series.items():
+                points = [(row[x_key], row[key]) for row in rows if key in row]
+                valid = key.startswith("valid")
+                style = "o-" if valid else "-" if len(points) > 1 else "o"
+                look: dict[str, Any] = {"color": f"C{int(valid) if alone else number}", "ms": 4}
+                look |= {
+                    "label": label if number == 0 else "",
+                    "lw": 1.5 if valid or alone else 0.7,
+                }
+                axes.plot([x for x, _ in points], [y for _, y in points], style, **look)
+            axes.set(xlabel=x_label, ylabel=title)
+            axes.grid(alpha=0.3)
     figure.axes[0].legend()
+    if not alone:
+        _name_the_runs(figure, [printable(str(folder.path))[-50:] for folder in folders])
     return save(figure, path)
+
+
+def _common_task(folders: list[RunFolder]) -> str:
+    if not 1 <= len(folders) <= 10:
+        raise UserError(f"Name 1 to 10 runs, so that each has its colour, not {len(folders)}.")
+    tasks = [str(folder.read_config().get("task", "translation")) for folder in folders]
+    for folder, task in zip(folders, tasks, strict=True):
+        if task != tasks[0]:
+            raise UserError(
+                f"{folders[0].path} is a run for {tasks[0]} and {folder.path} one for {task}, so "
+                "their curves cannot share a picture."
+            )
+    if len({f.tokenizer_hash for f in folders if f.tokenizer_path.is_file()}) > 1:
+        Progress().say(
+            "Note: the runs' vocabularies differ, so their losses per token do not compare."
+        )
+    return tasks[0]
+
+
+def _rows(folder: RunFolder, x_key: str) -> list[dict[str, Any]]:
+    """A validation that falls between two rows of training figures gets its place from them."""
+    rows = Metrics(folder.metrics_path).read()
+    known = {0: 0} | {row["step"]: row[x_key] for row in rows if x_key in row}
+    if not rows or (len(known) == 1 and x_key != "step"):
+        raise UserError(f"{folder.metrics_path} has no rows yet.")
+    steps = sorted(known)
+    places = np.interp([row["step"] for row in rows], steps, [known[step] for step in steps])
+    return [{x_key: x} | row for row, x in zip(rows, places, strict=True)]
+
+
+def _name_the_runs(figure: Figure, names: list[str]) -> None:
+    lines = [Line2D([], [], color=f"C{number}") for number in range(len(names))]
+    legend = figure.legend(
+        lines, ["x"] * len(names), loc="outside upper center", ncols=min(len(names), 3)
+    )
+    for text, name in zip(legend.get_texts(), names, strict=True):  # never read as mathematics
+        text.set(text=name, parse_math=False, family=fonts(names))
 
 
 def ablation(rows: list[dict[str, Any]], path: PathLike | None = None) -> Figure:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from minitransformer.config import ModelConfig
 from minitransformer.models import BERT
 from minitransformer.pretrained.terms import Family, Renamer, Settings
 
@@ -25,6 +26,7 @@ def _settings(theirs: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
     theirs.only("position_embedding_type", "absolute")
     theirs.only("type_vocab_size", 2)
     theirs.only("is_decoder", False)
+    theirs.only("tie_word_embeddings", True)
     return encoder_settings(theirs) | {
         "norm": "post",
         "max_length": theirs.size("max_position_embeddings"),
@@ -32,14 +34,14 @@ def _settings(theirs: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
     }, {}
 
 
-def _rename(move: Renamer, layers: int) -> None:
+def _rename(move: Renamer, config: ModelConfig) -> None:
     move.without("bert.")
     move.without("cls.")
     move.copy("embedding.table", "embeddings.word_embeddings.weight", "predictions.decoder.weight")
     move.copy("positions.table", "embeddings.position_embeddings.weight")
     move.copy("segments.table", "embeddings.token_type_embeddings.weight")
     move.norm("first_norm", "embeddings.LayerNorm")
-    for i in range(layers):
+    for i in range(config.layers):
         ours, theirs = f"layers.{i}", f"encoder.layer.{i}"
         names = "self.query self.key self.value output.dense"
         move.attention(f"{ours}.self_attention", f"{theirs}.attention", names)

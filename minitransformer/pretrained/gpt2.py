@@ -2,8 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
+from minitransformer.config import ModelConfig
 from minitransformer.models import GPT
 from minitransformer.pretrained.terms import Family, Renamer, Settings
 
@@ -25,24 +24,24 @@ def _settings(theirs: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
         "positions": "learned",
         "activation": theirs.activation("activation_function", "gelu_new"),
         "norm_eps": theirs.get("layer_norm_epsilon", 1e-5),
+        "tie_embeddings": theirs.flag("tie_word_embeddings", True),
     }, {}
 
 
-def _rename(move: Renamer, layers: int) -> None:
+def _rename(move: Renamer, config: ModelConfig) -> None:
     """Its matrices are (inputs, outputs) like ours, with queries, keys and values side by side."""
     move.without("transformer.")
-    move.copy("embedding.table", "wte.weight", "lm_head.weight")
+    move.tables(config.tie_embeddings, "wte.weight")
     move.copy("positions.table", "wpe.weight")
     move.norm("norm", "ln_f")
-    for i in range(layers):
+    for i in range(config.layers):
         attention, feed_forward = f"layers.{i}.self_attention", f"layers.{i}.feed_forward"
         move.norm(f"{attention}.norm", f"h.{i}.ln_1")
         move.norm(f"{feed_forward}.norm", f"h.{i}.ln_2")
         move.ignore(f"h.{i}.attn.bias", f"h.{i}.attn.masked_bias")
         for kind in ("weight", "bias"):
-            thirds = np.array_split(move.take(f"h.{i}.attn.c_attn.{kind}"), 3, axis=-1)
-            for part, third in zip(("query", "key", "value"), thirds, strict=True):
-                move.ours[f"{attention}.layer.{part}.{kind}"] = third.copy()
+            thirds = [f"{attention}.layer.{part}.{kind}" for part in ("query", "key", "value")]
+            move.side_by_side(thirds, f"h.{i}.attn.c_attn.{kind}")
             move.copy(f"{attention}.layer.output.{kind}", f"h.{i}.attn.c_proj.{kind}")
             move.copy(f"{feed_forward}.layer.widen.{kind}", f"h.{i}.mlp.c_fc.{kind}")
             move.copy(f"{feed_forward}.layer.narrow.{kind}", f"h.{i}.mlp.c_proj.{kind}")
@@ -52,4 +51,5 @@ _HARMLESS = """
     attn_pdrop embd_pdrop resid_pdrop n_ctx n_special predict_special_tokens reorder_and_upcast_attn
     summary_activation summary_first_dropout summary_proj_to_labels summary_type summary_use_proj
 """
-FAMILY = Family("generation", ("GPT2LMHeadModel",), GPT, _settings, _rename, _HARMLESS)
+_RECIPE = {"lr": 1e-4, "dropout": 0.1}
+FAMILY = Family("generation", ("GPT2LMHeadModel",), GPT, _settings, _rename, _HARMLESS, _RECIPE)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from minitransformer.config import KINDS
+from minitransformer.config import KINDS, ModelConfig
 from minitransformer.models import GPT
 from minitransformer.pretrained.terms import Family, Renamer, Settings
 
@@ -15,8 +15,6 @@ def _settings(theirs: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
     theirs.only("partial_rotary_factor", 1)
     for key in ("attention_bias", "mlp_bias", "rope_interleaved"):
         theirs.only(key, False)
-    if theirs.get("tie_word_embeddings") is not True:  # here the default is untied
-        raise theirs.refusal("tie_word_embeddings", "only True is supported")
     rope = theirs.get("rope_parameters", {})
     plain = isinstance(rope, dict) and rope.keys() <= {"rope_type", "rope_theta"}
     if not plain or rope.get("rope_type", "default") != "default":
@@ -34,14 +32,15 @@ def _settings(theirs: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
         "vocab_size": theirs.size("vocab_size"),
         "norm_eps": theirs.get("rms_norm_eps", 1e-6),
         "rope_base": rope.get("rope_theta", theirs.get("rope_theta", 10000)),
+        "tie_embeddings": theirs.flag("tie_word_embeddings", False),
     }, {}
 
 
-def _rename(move: Renamer, layers: int) -> None:
+def _rename(move: Renamer, config: ModelConfig) -> None:
     move.without("model.")
-    move.copy("embedding.table", "embed_tokens.weight", "lm_head.weight")
+    move.tables(config.tie_embeddings, "embed_tokens.weight")
     move.norm("norm", "norm", bias=False)
-    for at in (f"layers.{i}" for i in range(layers)):
+    for at in (f"layers.{i}" for i in range(config.layers)):
         move.norm(f"{at}.self_attention.norm", f"{at}.input_layernorm", bias=False)
         move.norm(f"{at}.feed_forward.norm", f"{at}.post_attention_layernorm", bias=False)
         names = "q_proj k_proj v_proj o_proj"
@@ -52,4 +51,5 @@ def _rename(move: Renamer, layers: int) -> None:
 
 
 _HARMLESS = "attention_dropout pretraining_tp is_llama_config"
-FAMILY = Family("generation", ("LlamaForCausalLM",), GPT, _settings, _rename, _HARMLESS)
+_RECIPE = {"lr": 1e-4, "dropout": 0.0}
+FAMILY = Family("generation", ("LlamaForCausalLM",), GPT, _settings, _rename, _HARMLESS, _RECIPE)

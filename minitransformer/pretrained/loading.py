@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,21 +12,26 @@ from minitransformer.errors import UserError
 from minitransformer.interfaces import Tokenizer
 from minitransformer.models.size import check_memory
 from minitransformer.nn import Module
-from minitransformer.pretrained import bert, generation, gpt2, llama, t5, vit
+from minitransformer.pretrained import bert, generation, gpt2, llama, marian, t5, vit
+from minitransformer.pretrained.bundle import Bundle
+from minitransformer.pretrained.for_translation import TASKS, T5Vocabulary
+from minitransformer.pretrained.marian_vocabulary import MarianVocabulary
 from minitransformer.pretrained.pictures import Pictures
 from minitransformer.pretrained.source import ADAPTER, Source
 from minitransformer.pretrained.terms import Family, Renamer, Settings
-from minitransformer.pretrained.vocabulary import ForFilling, ForGeneration, ForTranslation
+from minitransformer.pretrained.vocabulary import ForFilling, ForGeneration
 from minitransformer.runs.tasks import HOLDS
 
-__all__ = ["load_pretrained", "open_published"]
+__all__ = ["Published", "load_pretrained", "open_published"]
 
-_FAMILIES = {"gpt2": gpt2, "llama": llama, "bert": bert, "vit": vit, "t5": t5}
+_FAMILIES = {"gpt2": gpt2, "llama": llama, "bert": bert, "vit": vit, "t5": t5, "marian": marian}
 _READERS: dict[str, Callable[[Source, Settings], Tokenizer | Pictures]] = {
-    "generation": ForGeneration,
-    "filling": ForFilling,
-    "translation": ForTranslation,
-    "classification": Pictures,
+    "gpt2": ForGeneration,
+    "llama": ForGeneration,
+    "bert": ForFilling,
+    "vit": Pictures,
+    "t5": T5Vocabulary,
+    "marian": MarianVocabulary,
 }
 # In config.json, for every family. `auto_map` brings the model's own code, and the last two send
 # the reader to other files.
@@ -43,32 +48,63 @@ _HARMLESS = """
 
 
 def load_pretrained(name: str | os.PathLike[str]) -> Module:
-    """A `GPT`, `BERT`, `ViT` or `T5` with published weights, by Hugging Face name or folder."""
-    source = Source(name)
-    with _about(source):
-        return _model(source, *_config(source))
+    """A `GPT`, `BERT`, `ViT`, `T5` or `Marian` with published weights, by name or folder."""
+    return Published(Source(name)).model()
 
 
 def open_published(name: str | os.PathLike[str], task: str) -> tuple[Module, Tokenizer | Pictures]:
     """The model, and what turns text or pictures into its input."""
-    source = Source(name)
-    with _about(source):
-        settings, family = _config(source)
-        if family.task != task:
-            raise UserError(f"{source.name} holds {HOLDS[family.task]}.")
-        reader = _READERS[task](source, settings)
-        return _model(source, settings, family), reader
+    published = Published(Source(name), task)
+    reader = published.reader()
+    return published.model(), reader
 
 
-@contextmanager
-def _about(source: Source) -> Iterator[None]:
-    try:
-        yield
-    except UserError as error:
-        if str(error).startswith((source.name, f"There is no folder {source.name}")):
-            raise
-        raise UserError(f"{source.name}: {error}") from error
-    source.warn()
+class Published:
+    """A published model of which only config.json has been read so far."""
+
+    def __init__(self, source: Source, task: str | None = None) -> None:
+        self.source = source
+        with self._named():
+            self._settings, self.family = _config(source)
+            self.model_type = self._settings.get("model_type")
+            if task not in (None, self.family.task):
+                raise UserError(f"{source.name} holds {HOLDS[self.family.task]}.")
+            shape, self.keywords = self.family.settings(self._settings)
+            shape = {"embedding_scale": 1.0, "dropout": 0.0} | shape
+            try:
+                self.config = ModelConfig(**shape)
+            except UserError as error:
+                raise UserError(
+                    f"config.json describes no model that we can build. {error}"
+                ) from error
+
+    @classmethod
+    def stored(cls, tokenizer: bytes) -> Self:
+        """From the tokenizer of a run that began with it."""
+        return cls(Bundle(tokenizer))
+
+    def reader(self, prefix: str | None = None) -> Tokenizer | Pictures:
+        """With a `prefix`, a translator need not list a task of its own."""
+        if prefix is not None:
+            self._settings.table[TASKS] = {"translation": {"prefix": prefix}}
+        with self._named():
+            return _READERS[self.model_type](self.source, self._settings)
+
+    def model(self) -> Module:
+        with self._named():
+            model = _model(self.source, self.config, self.keywords, self.family)
+        self.source.warn()
+        return model
+
+    @contextmanager
+    def _named(self) -> Iterator[None]:
+        name = self.source.name
+        try:
+            yield
+        except UserError as error:
+            if str(error).startswith((name, f"There is no folder {name}")):
+                raise
+            raise UserError(f"{name}: {error}") from error
 
 
 def _config(source: Source) -> tuple[Settings, Family]:
@@ -82,7 +118,6 @@ def _config(source: Source) -> tuple[Settings, Family]:
         raise settings.refusal("model_type", f"only {', '.join(_FAMILIES)} are supported")
     family = _FAMILIES[settings.get("model_type")].FAMILY
     settings.only("architectures", *([name] for name in family.architectures))
-    settings.only("tie_word_embeddings", True)
     settings.only("add_cross_attention", False)
     settings.only("is_encoder_decoder", family.task == "translation")
     settings.only("pruned_heads", {})
@@ -107,16 +142,11 @@ class _NoDraws(np.random.Generator):
     normal: Any = uniform
 
 
-def _model(source: Source, settings: Settings, family: Family) -> Module:
-    shape, options = family.settings(settings)
-    try:
-        config = ModelConfig(embedding_scale=1.0, dropout=0.0, **shape)
-    except UserError as error:
-        raise UserError(f"config.json describes no model that we can build. {error}") from error
+def _model(source: Source, config: ModelConfig, options: dict[str, Any], family: Family) -> Module:
     check_memory(config, config.vocab_size, stacks=2 if family.task == "translation" else 1)
     move = Renamer(source.tensors())
     try:
-        family.rename(move, config.layers)
+        family.rename(move, config)
     except (IndexError, TypeError) as error:
         raise UserError("A tensor has the wrong number of axes.") from error
     if move.theirs:

@@ -13,7 +13,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from minitransformer.errors import UserError
-from minitransformer.files import writable_cache
+from minitransformer.files import is_hub_name, writable_cache
 from minitransformer.pretrained.terms import Settings
 from minitransformer.progress import Progress
 
@@ -32,31 +32,31 @@ def needed(module: str) -> Any:
         ) from error
 
 
-def _is_hub_name(name: _Name) -> bool:
-    """OWNER/MODEL, unless it looks like a mistyped path, which should stay on this machine."""
-    match = re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", Path(name).as_posix(), re.ASCII)
-    return match is not None and match[1] != "runs" and not os.path.exists(match[1])
-
-
 def is_published(name: _Name) -> bool:
     """As opposed to one of our runs, or to nothing at all."""
     folder = Path(os.path.expanduser(name))
     with suppress(OSError, ValueError, TypeError, RecursionError):
         return "model_type" in json.loads((folder / "config.json").read_bytes())
-    return _is_hub_name(name) or os.path.isfile(folder / ADAPTER)
+    return is_hub_name(name) or os.path.isfile(folder / ADAPTER)
 
 
 class Source:
     def __init__(self, name: _Name) -> None:
-        self._folder = None if _is_hub_name(name) else Path(os.path.expanduser(name))
+        self._folder = None if is_hub_name(name) else Path(os.path.expanduser(name))
         self.name = os.fspath(name) if self._folder else Path(name).as_posix()
         if self._folder and not self._folder.is_dir():
             raise UserError(f"{self.name} is neither a folder nor a name like OWNER/MODEL.")
+        self.files: dict[str, bytes] = {}  # the small ones that have been read
         self._opened: list[Settings] = []
         self._unreachable: list[str] = []  # optional files that the hub could not be asked for
         self._commit: str | None = None
         if not self._folder:  # the cache keeps a file in snapshots/COMMIT/
             self._commit = self.path("config.json").parent.name
+
+    @property
+    def title(self) -> str:
+        """Its name, without any path of this machine."""
+        return self._folder.resolve().name if self._folder else self.name
 
     def has(self, file: str) -> bool:
         return self._find(file, optional=True) is not None
@@ -86,11 +86,18 @@ class Source:
             return found
         raise UserError(f"{self.name} has no {file}.")
 
-    def json(self, file: str) -> dict[str, Any]:
-        path = self.path(file)
+    def read(self, file: str) -> bytes:
         try:
-            table = json.loads(path.read_bytes())
-        except (OSError, ValueError, RecursionError) as error:
+            self.files[file] = self.path(file).read_bytes()
+        except OSError as error:
+            raise UserError(f"{self.name}: cannot read {file}: {error.strerror}.") from error
+        return self.files[file]
+
+    def json(self, file: str) -> dict[str, Any]:
+        text = self.read(file)
+        try:
+            table = json.loads(text)
+        except (ValueError, RecursionError) as error:
             raise UserError(f"{self.name}: {file} is damaged: {error}.") from error
         if not isinstance(table, dict):
             raise UserError(f"{self.name}: {file} is damaged: it is not a JSON object.")
@@ -119,7 +126,9 @@ class Source:
             return [whole]
         if not self._find(index):
             raise UserError(
-                f"{self.name} has no {_WEIGHTS}. We read no other format: pickles can run code."
+                f"{self.name} has no {_WEIGHTS}. We read no other format: pickles can run code. "
+                "To convert one, load it in transformers and call save_pretrained, for the model "
+                "and its tokenizer."
             )
         self._note_absent(_WEIGHTS)
         shards = self.json(index).get("weight_map")

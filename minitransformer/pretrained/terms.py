@@ -1,10 +1,11 @@
 """Reading a model's settings and tensors so that nothing in them can go unnoticed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from minitransformer.config import ModelConfig
 from minitransformer.errors import UserError
 from minitransformer.nn import Module
 
@@ -15,6 +16,8 @@ _ACTIVATIONS = {
     "gelu": "gelu",
     "gelu_new": "gelu-tanh",
     "gelu_pytorch_tanh": "gelu-tanh",
+    "swish": "swish",
+    "silu": "swish",
 }
 
 
@@ -127,6 +130,15 @@ class Renamer:
         if bias:
             self.copy(f"{ours}.bias", f"{theirs}.bias")
 
+    def side_by_side(self, ours: list[str], theirs: str) -> None:
+        """Theirs holds these, joined along its last axis."""
+        for name, part in zip(ours, np.array_split(self.take(theirs), len(ours), -1), strict=True):
+            self.ours[name] = part.copy()
+
+    def row(self, ours: str, theirs: str, size: int) -> None:
+        """Theirs is (1, size), and zero if it is absent."""
+        self.ours[ours] = self.take(theirs)[0] if theirs in self.theirs else np.zeros(size, "f4")
+
     def attention(self, ours: str, theirs: str, names: str, bias: bool = True) -> None:
         for part, name in zip(("query", "key", "value", "output"), names.split(), strict=True):
             self.linear(f"{ours}.layer.{part}", f"{theirs}.{name}", bias)
@@ -135,6 +147,12 @@ class Renamer:
         self.copy(f"{ours}.gain", f"{theirs}.weight", f"{theirs}.gamma")
         if bias:
             self.copy(f"{ours}.bias", f"{theirs}.bias", f"{theirs}.beta")
+
+    def tables(self, tied: bool, theirs: str, *ties: str) -> None:
+        """The embedding, and the output layer."""
+        self.copy("embedding.table", theirs, *ties, *["lm_head.weight"] * tied)
+        if not tied:
+            self.copy("embedding.output", "lm_head.weight")
 
     def ignore(self, *names: str) -> None:
         """For what plays no part in the output: stored masks, and heads for other tasks."""
@@ -147,5 +165,6 @@ class Family(NamedTuple):
     architectures: tuple[str, ...]  # as `transformers` names its class
     model: Callable[..., Module]
     settings: Callable[[Settings], tuple[dict[str, Any], dict[str, Any]]]  # for config, and model
-    rename: Callable[[Renamer, int], None]  # given the number of layers
+    rename: Callable[[Renamer, ModelConfig], None]
     harmless: str  # its fields that are only for training, for other heads, or for no one
+    recipe: Mapping[str, Any] = {}  # the settings with which to fine-tune it

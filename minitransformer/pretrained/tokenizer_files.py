@@ -29,11 +29,11 @@ _HARMLESS = """
 
 def read_tokenizer(source: Source, config: Settings) -> tuple[Any, Settings]:
     """A `tokenizers.Tokenizer` that never pads or cuts, and its settings."""
-    path, tokenizers = source.path("tokenizer.json"), needed("tokenizers")
+    text, tokenizers = source.read("tokenizer.json"), needed("tokenizers")
     if not (version := tokenizers.__version__).startswith("0."):
         raise UserError(f'We cannot use tokenizers {version}. Run: pip install "tokenizers<1"')
     try:
-        inner = tokenizers.Tokenizer.from_file(str(path))
+        inner = tokenizers.Tokenizer.from_buffer(text)
     except Exception as error:  # the only kind that the library raises
         raise UserError(f"tokenizer.json is damaged: {error}.") from error
     inner.no_padding()

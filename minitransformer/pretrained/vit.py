@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from minitransformer.config import ModelConfig
 from minitransformer.models import ViT
 from minitransformer.pretrained.bert import encoder_settings
 from minitransformer.pretrained.terms import Family, Renamer, Settings
@@ -19,6 +20,7 @@ def labels(theirs: Settings) -> list[str]:
 
 def _settings(theirs: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
     theirs.only("qkv_bias", True)
+    theirs.only("tie_word_embeddings", True)
     side, patch = theirs.size("image_size", 224), theirs.size("patch_size", 16)
     if side % patch:
         raise theirs.refusal("patch_size", f"it must divide the side of {side}")
@@ -27,7 +29,7 @@ def _settings(theirs: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
     return encoder_settings(theirs) | sizes, shape | {"classes": len(labels(theirs))}
 
 
-def _rename(move: Renamer, layers: int) -> None:
+def _rename(move: Renamer, config: ModelConfig) -> None:
     move.without("vit.")
     # A convolution whose stride is its own width is a linear layer on each patch.
     filters = move.take("embeddings.patch_embeddings.projection.weight")  # (D, channels, P, P)
@@ -35,7 +37,7 @@ def _rename(move: Renamer, layers: int) -> None:
     move.copy("embedding.bias", "embeddings.patch_embeddings.projection.bias")
     move.ours["summary"] = move.take("embeddings.cls_token").reshape(-1)
     move.ours["positions.table"] = move.take("embeddings.position_embeddings")[0]
-    for i in range(layers):
+    for i in range(config.layers):
         ours, theirs = f"layers.{i}", f"encoder.layer.{i}"
         names = "attention.query attention.key attention.value output.dense"
         move.attention(f"{ours}.self_attention", f"{theirs}.attention", names)

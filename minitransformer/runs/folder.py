@@ -230,7 +230,7 @@ class RunFolder:
             if record["settings"].get(kind, ours[0]) not in ours
         }
         flags = [x for kind, name in code.items() for x in (f"--{kind}", f"FILE.py:{name}")]
-        if record["model"] not in (stock, "T5"):
+        if record["model"] not in (stock, "T5", "Marian"):
             code["model"] = repr(option) if option else record["model"].removeprefix("your ")
             flags += ["--model", option or ""]
         if record.get("tokenizer"):

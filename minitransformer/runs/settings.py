@@ -8,9 +8,18 @@ from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
-from minitransformer.config import KINDS, NOT_FOR_TEXT, PRESETS, Config, ModelConfig, flag
+from minitransformer.config import (
+    ALTERNATIVES,
+    KINDS,
+    NOT_FOR_TEXT,
+    PRESETS,
+    Config,
+    ModelConfig,
+    flag,
+)
 from minitransformer.data.text import read_lines
 from minitransformer.errors import UserError
+from minitransformer.files import is_hub_name
 from minitransformer.runs.folder import RunFolder
 from minitransformer.user_code import write_keywords
 
@@ -28,7 +37,6 @@ __all__ = [
 
 _FIELDS = {setting.name: setting for setting in fields(Config)}
 _SHAPE = [setting.name for setting in fields(ModelConfig) if setting.name != "dropout"]
-_ALTERNATIVES = [("max_steps", "epochs", "minutes"), ("train", "dataset")]  # one replaces the rest
 _MOST_TOML = 500_000  # characters
 _DEEP_KEY = re.compile(r"(\.[^.,=\n]+){100}")  # a.b.c...: tomllib needs memory for its square
 
@@ -42,11 +50,13 @@ def resolve(
     ranks: int = 1,
     stored: Config | None = None,
     kind: str | None = None,
+    published: Config | None = None,
 ) -> Config:
     """The settings to train with. `resumed` is the run being continued, if there is one.
 
     `defaults` are a task's changes to the default preset, and `kind` names a language model.
     `stored` stands in for the settings of `resumed`, where there is no such run.
+    `published` has the shape and the recipe of the published model that the run descends from.
     """
     given = {name: value for name, value in given.items() if value is not None}
     check_names(given, "")
@@ -63,20 +73,20 @@ def resolve(
     old = stored_config(resumed) if resumed else stored
     layers = [PRESETS["tiny"] | (defaults or {}) if preset in (None, "tiny") else PRESETS[preset]]
     layers.append(dict.fromkeys(NOT_FOR_TEXT) | KINDS[kind] if kind else {})
+    if published:  # a preset's rate would undo what it has learned
+        layers, preset = [asdict(published)], None
     if old:  # naming a preset again restates its model and recipe, but not its budget
         kept = asdict(old).items()
         layers.append({k: v for k, v in kept if not preset or _FIELDS[k].metadata.get("free")})
     parent = given.get("init_from") or from_file.get("init_from")
     shape = {}
     if isinstance(parent, str | os.PathLike):
-        inherited = old if old and resumed and resumed.numbered("step") else None
-        if not inherited and not RunFolder(parent).path.exists():
-            raise UserError(f"--init-from takes one of your runs, but there is no folder {parent}.")
-        inherited = inherited or stored_config(RunFolder(parent))
+        begun = old if old and resumed and resumed.numbered("step") else None
+        inherited = begun or _parent_config(RunFolder(parent), published)
         shape = {name: getattr(inherited, name) for name in _SHAPE}
     values: dict[str, Any] = {}
     for layer in (*layers, shape, from_file, given):
-        for names in _ALTERNATIVES:
+        for names in ALTERNATIVES:  # one replaces the rest
             if any(layer.get(name) is not None for name in names):
                 values |= dict.fromkeys(names)
         values |= layer
@@ -99,6 +109,20 @@ def resolve(
             "were, or start a new run, with --init-from to keep the weights."
         )
     return config
+
+
+def _parent_config(parent: RunFolder, published: Config | None) -> Config:
+    if not published and not parent.path.exists():
+        raise UserError(
+            f"--init-from takes one of your runs, but there is no folder {parent.path}. A "
+            "published model is named with its owner, as in google-t5/t5-small."
+        )
+    try:
+        return stored_config(parent)
+    except UserError:
+        if published:  # the parent is that model itself
+            return published
+        raise
 
 
 def named_settings(
@@ -142,12 +166,13 @@ def _absolute(config: Config) -> Config:
     def full(path: str) -> str:
         return os.path.abspath(os.path.expanduser(path))
 
+    parent = config.init_from
     return replace(
         config,
         train=config.train and tuple(map(full, config.train)),
         valid=config.valid and tuple(map(full, config.valid)),
         extra=config.extra and tuple(map(full, config.extra)),
-        init_from=config.init_from and full(config.init_from),
+        init_from=parent if not parent or is_hub_name(parent) else full(parent),
     )
 
 
@@ -187,6 +212,9 @@ def read_file(file: str | os.PathLike[str], *more: str) -> dict[str, Any]:
 
     for key in values.keys() & {"train", "valid", "extra", "init_from"}:
         value = values[key]
+        named = key == "init_from" and isinstance(value, str)
+        if named and is_hub_name(value) and is_hub_name(value, path.parent):
+            continue
         values[key] = [beside(v) for v in value] if isinstance(value, list) else beside(value)
     for key in values.keys() & {"model", "optimizer", "schedule"}:
         values[key] = code_beside(values[key], path)

@@ -16,11 +16,13 @@ from minitransformer.errors import UserError
 __all__ = [
     "BOM_NOTE",
     "TOKENIZERS",
+    "Scorer",
     "Scores",
     "bleu",
     "check_references",
-    "check_tokenize",
     "score",
+    "signed_like",
+    "spaces_words",
 ]
 
 # sacrebleu's SentencePiece tokenizers are left out, because they download a model.
@@ -31,7 +33,7 @@ BOM_NOTE = (
     "word, unless it is given --encoding utf-8-sig."
 )
 
-_BOM = "\ufeff"
+_BOM, _NFC = "\ufeff", "|norm:nfc|version:"
 _HAN = re.compile("[\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af]")
 # Thai, Lao, Tibetan, Burmese, Khmer and Japanese kana
 _OTHER_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\uff66-\uff9f]")
@@ -48,6 +50,80 @@ class Scores:
     sentences: int  # a pair that is blank on both sides counts for nothing
 
 
+class Scorer:
+    """Scores translations of one test set. By default its script picks `tokenize`.
+
+    `references` has a list for each set of them, with None where a sentence has fewer. `say` is
+    told of whatever would make sacrebleu's own command print other figures.
+    """
+
+    def __init__(
+        self,
+        references: Sequence[Sequence[str | None]],
+        tokenize: str | None = None,
+        lowercase: bool = False,
+        say: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        from sacrebleu.metrics import CHRF
+
+        self._say = say
+        self._marked = any(text and text.startswith(_BOM) for texts in references for text in texts)
+        self._raw = [_unmarked(texts) for texts in references]
+        self.references = [_composed(texts) for texts in self._raw]
+        self._name = _tokenizer_for(self.references[0]) if tokenize is None else tokenize
+        if tokenize is None and self._name != "13a":
+            say(
+                "Note: the references do not space their words, so BLEU uses --tokenize "
+                f"{self._name}. Give sacrebleu the same flag to get the same figure."
+            )
+        self.bleu, self.chrf = _bleu_metric(self._name, lowercase), CHRF(lowercase=lowercase)
+
+    def prepared(self, hypotheses: Sequence[str]) -> list[str]:
+        return _composed(_unmarked(hypotheses))
+
+    def score(self, hypotheses: Sequence[str]) -> Scores:
+        given = _checked(hypotheses, self.references[0])
+        if self._marked or any(text.startswith(_BOM) for text in given):
+            self._say(BOM_NOTE)
+        raw, composed = (_unmarked(given), self._raw), (self.prepared(given), self.references)
+        scores = self._sacrebleu(*composed)
+        if raw == composed or (theirs := self._sacrebleu(*raw)) == scores:
+            return scores
+        self._say(
+            "Warning: some text is not in Unicode's composed form (NFC), as when an accent is "
+            "stored apart from its letter. It was composed for scoring, and the signatures say "
+            f"norm:nfc. sacrebleu does not do that, and gives BLEU {theirs.bleu:.2f} and chrF "
+            f"{theirs.chrf:.2f}."
+        )
+        return replace(
+            scores,
+            bleu_signature=scores.bleu_signature.replace("|version:", _NFC),
+            chrf_signature=scores.chrf_signature.replace("|version:", _NFC),
+        )
+
+    def score_of_part(self, hypotheses: Sequence[str], rows: Sequence[int]) -> dict[str, float]:
+        references = [[texts[i] for i in rows] for texts in self.references]
+        scores = self._sacrebleu(self.prepared([hypotheses[i] for i in rows]), references)
+        return {"bleu": scores.bleu, "chrf": scores.chrf}
+
+    def by_sentence(self, hypotheses: Sequence[str]) -> list[float]:
+        """Each one's chrF."""
+        return [
+            self.chrf.sentence_score(text, [r for r in references if r is not None]).score
+            for text, *references in zip(self.prepared(hypotheses), *self.references, strict=True)
+        ]
+
+    def _sacrebleu(self, hypotheses: list[str], references: list[list[Any]]) -> Scores:
+        texts, pairs = (hypotheses, references), zip(hypotheses, references[0], strict=True)
+        return Scores(
+            bleu=min(self.bleu.corpus_score(*texts).score, 100.0),  # rounding can pass it by a hair
+            chrf=self.chrf.corpus_score(*texts).score,
+            bleu_signature=str(self.bleu.get_signature()),
+            chrf_signature=str(self.chrf.get_signature()),
+            sentences=sum(bool((h + r).strip()) for h, r in pairs),
+        )
+
+
 def score(
     hypotheses: Sequence[str],
     references: Sequence[str],
@@ -56,43 +132,21 @@ def score(
     lowercase: bool = False,
     say: Callable[[str], None] = lambda _: None,
 ) -> Scores:
-    """Score translations against one reference each. By default their script picks `tokenize`.
-
-    `say` is told of whatever would make sacrebleu's own command print other figures.
-    """
-    given = _checked(hypotheses, references)
-    if any(text.startswith(_BOM) for texts in given for text in texts):
-        say(BOM_NOTE)
-    unmarked = [_unmarked(texts) for texts in given]
-    composed = [_composed(texts) for texts in unmarked]
-    name = _tokenizer_for(composed[1]) if tokenize is None else tokenize
-    if tokenize is None and name != "13a":
-        say(
-            f"Note: the references do not space their words, so BLEU uses --tokenize {name}. "
-            "Give sacrebleu the same flag to get the same figure."
-        )
-    scores = _sacrebleu(*composed, tokenize=name, lowercase=lowercase)
-    if composed == unmarked:
-        return scores
-    if (raw := _sacrebleu(*unmarked, tokenize=name, lowercase=lowercase)) == scores:
-        return scores
-    say(
-        "Warning: some text is not in Unicode's composed form (NFC), as when an accent is stored "
-        "apart from its letter. It was composed for scoring, and the signatures say norm:nfc. "
-        f"sacrebleu does not do that, and gives BLEU {raw.bleu:.2f} and chrF {raw.chrf:.2f}."
-    )
-    return replace(
-        scores,
-        bleu_signature=scores.bleu_signature.replace("|version:", "|norm:nfc|version:"),
-        chrf_signature=scores.chrf_signature.replace("|version:", "|norm:nfc|version:"),
-    )
+    """Score translations against one reference each."""
+    references = as_texts(references, "references")
+    hypotheses = _checked(hypotheses, references)
+    check_references(references)
+    return Scorer([references], tokenize, lowercase, say).score(hypotheses)
 
 
 def bleu(hypotheses: Sequence[str], references: Sequence[str]) -> float:
     """The BLEU of `score` alone, which is quicker."""
-    hypotheses, references = (_composed(_unmarked(x)) for x in _checked(hypotheses, references))
-    metric = _bleu_metric(_tokenizer_for(references))
-    return min(float(metric.corpus_score(hypotheses, [references]).score), 100.0)
+    references = as_texts(references, "references")
+    hypotheses = _checked(hypotheses, references)
+    check_references(references)
+    scorer = Scorer([references])
+    found = scorer.bleu.corpus_score(scorer.prepared(hypotheses), scorer.references)
+    return min(float(found.score), 100.0)
 
 
 def check_references(references: Sequence[str]) -> None:
@@ -100,34 +154,21 @@ def check_references(references: Sequence[str]) -> None:
         raise UserError("There is nothing to score: the references are empty.")
 
 
-def check_tokenize(name: str | None) -> None:
-    """Refuse a --tokenize that would fail, before any time is spent on translating."""
-    if name is not None:
-        _bleu_metric(name)
+def signed_like(signature: str, other: str) -> str:
+    """`signature`, with the mark that `other` has if composing the text changed the scores."""
+    return signature.replace("|version:", _NFC) if _NFC in other else signature
 
 
-def _sacrebleu(
-    hypotheses: list[str], references: list[str], *, tokenize: str, lowercase: bool
-) -> Scores:
-    from sacrebleu.metrics import CHRF
-
-    words, characters = _bleu_metric(tokenize, lowercase), CHRF(lowercase=lowercase)
-    texts = hypotheses, [references]  # one list per set of references, not per sentence
-    return Scores(
-        bleu=min(words.corpus_score(*texts).score, 100.0),  # rounding can leave it a hair above
-        chrf=characters.corpus_score(*texts).score,
-        bleu_signature=str(words.get_signature()),
-        chrf_signature=str(characters.get_signature()),
-        sentences=sum(bool((h + r).strip()) for h, r in zip(hypotheses, references, strict=True)),
-    )
+def spaces_words(texts: Sequence[str]) -> bool:
+    return _tokenizer_for(texts) == "13a"
 
 
-def _unmarked(texts: list[str]) -> list[str]:
-    return [text.lstrip(_BOM) for text in texts]
+def _unmarked(texts: Sequence[Any]) -> list[Any]:
+    return [text and text.lstrip(_BOM) for text in texts]
 
 
-def _composed(texts: list[str]) -> list[str]:
-    return [unicodedata.normalize("NFC", text) for text in texts]
+def _composed(texts: Sequence[Any]) -> list[Any]:
+    return [text and unicodedata.normalize("NFC", text) for text in texts]
 
 
 def _bleu_metric(tokenize: str, lowercase: bool = False) -> Any:
@@ -154,15 +195,13 @@ def _tokenizer_for(references: Sequence[str]) -> str:
     return "zh" if han > 10 * other else "char"
 
 
-def _checked(hypotheses: Sequence[str], references: Sequence[str]) -> tuple[list[str], list[str]]:
+def _checked(hypotheses: Sequence[str], references: Sequence[str]) -> list[str]:
     """sacrebleu would score whatever lines up, and say nothing of the rest."""
     hypotheses = as_texts(hypotheses, "translations")
-    references = as_texts(references, "references")
     if len(hypotheses) != len(references):
         raise UserError(
             f"There are {len(hypotheses):,} translations but {len(references):,} references."
         )
-    check_references(references)
     if 2 * sum(text.startswith("\u2581") for text in hypotheses) > len(hypotheses):
         raise UserError("The translations are pieces (\u2581Ein \u2581Hund). Decode them first.")
-    return hypotheses, references
+    return hypotheses

@@ -10,10 +10,10 @@ from minitransformer.autograd import Tensor, fresh_dropout, stack
 from minitransformer.config import Config
 from minitransformer.data.batching import Batch
 from minitransformer.data.token_sample import SampledBatch
-from minitransformer.data.tokenizer import PAD
 from minitransformer.errors import UserError
 from minitransformer.interfaces import Model
-from minitransformer.nn.overrides import is_stock, tied_table
+from minitransformer.nn.overrides import is_stock, logit_table
+from minitransformer.nn.untied import UntiedEmbedding
 from minitransformer.ops.consistency import ConsistentCrossEntropy
 from minitransformer.ops.sampled_loss import SampledCrossEntropy
 
@@ -28,13 +28,15 @@ class Objective:
     consistency: float
 
     def __call__(self, batch: Batch, smoothing: float) -> Tensor:
-        table, xp = self.model.embedding.table, backend.array_module(batch.labels)
+        embedding, xp = self.model.embedding, backend.array_module(batch.labels)
+        table = embedding.output if isinstance(embedding, UntiedEmbedding) else embedding.table
+        padded = batch.labels == batch.padding
         if isinstance(batch, SampledBatch):
             table, counts = ops.embedding(table, batch.sample), batch.counts  # (C, D), (C,)
-            targets = np.where(batch.labels == PAD, -1, batch.sample.searchsorted(batch.labels))
+            targets = np.where(padded, -1, batch.sample.searchsorted(batch.labels))
         elif self.consistency:
             counts = xp.ones(len(table), backend.plain_dtype(table.dtype))
-            targets = xp.where(batch.labels == PAD, -1, batch.labels)
+            targets = xp.where(padded, -1, batch.labels)
         else:
             return self.model.loss(batch, smoothing)
         scoring = {"targets": targets, "counts": counts, "smoothing": smoothing}
@@ -53,7 +55,7 @@ class Objective:
 def _has_our_loss(model: Model) -> bool:
     """Otherwise an `Objective` would skip some of the user's code."""
     ours = is_stock(model, "Transformer", "loss") and is_stock(model, "Transformer")
-    return ours and tied_table(model) is not None
+    return ours and logit_table(model) is not None
 
 
 def samples_softmax(model: Model, config: Config, device: str) -> bool:

@@ -150,7 +150,7 @@ def test_gradcheck_fails_a_model_with_a_wrong_backward(cli):
     [
         ("--model mine.py:Layer", "not a whole model"),
         ("--model mine.py:Claims", "--set slope=VALUE"),
-        ("--model lstm", "transformer, t5, gpt, bert"),
+        ("--model lstm", "transformer, t5, marian, gpt, bert"),
         ("--set window", "KEY=VALUE"),
     ],
 )

@@ -25,6 +25,8 @@ def test_every_method_that_can_be_skipped_has_a_checksum(monkeypatch):
     monkeypatch.setattr(overrides, "is_edited", lambda method: asked.add(method.__qualname__))
     for kind, changes in ((mt.Transformer, {"norm": "post"}), (mt.GPT, {}), (mt.BERT, {})):
         build(kind, **changes).loss(BATCHES.get(kind, PAIRS))
+    build(mt.Marian).loss(PAIRS)
+    build(mt.Transformer, tie_embeddings=False).loss(PAIRS)
     with mt.no_grad():
         for positions in ("sinusoidal", "rope"):
             build(mt.GPT, positions=positions).decode(PAIRS.target, mt.nn.KVCache())

@@ -9,12 +9,14 @@ from safetensors.numpy import load_file, save_file
 import minitransformer as mt
 from minitransformer.pretrained.generation import Rules
 from minitransformer.pretrained.terms import Settings
-from tests.pretrained.tiny import KINDS, STORED, WORDS, our_logits
+from tests.pretrained.tiny import KINDS, STORED, TRANSLATORS, WORDS, our_logits
 
 GENERATION = "generation_config.json"
 GREEDY = json.loads((STORED / "llama/expected.json").read_text())["greedy"]
 FIRST, LAST = WORDS.index(GREEDY[0]), WORDS.index(GREEDY[-1])
-OPENERS = {"bert": mt.MaskFiller, "vit": mt.ImageClassifier, "t5": mt.Translator}
+OPENERS = {"bert": mt.MaskFiller, "vit": mt.ImageClassifier} | dict.fromkeys(
+    TRANSLATORS, mt.Translator
+)
 
 
 def load(kind, folder):

@@ -4,7 +4,9 @@
 outputs, so that the loaders are tested without it.
 """
 
+import io
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,8 @@ import numpy as np
 import minitransformer as mt
 
 STORED = Path(__file__).with_name("stored")
-KINDS = "gpt2", "llama", "bert", "vit", "t5"
+KINDS = "gpt2", "llama", "bert", "vit", "t5", "flan", "marian"
+TRANSLATORS = "t5", "flan", "marian"
 _MARKS = ["<pad>", "</s>", "<unk>", "[MASK]", "[CLS]", "[SEP]"]
 WORDS = [*_MARKS, "a", "dog", "sees", "the", "cat", "to", "German", "French", "ein", "Hund"]
 IDS, LENGTHS = np.array([[6, 7, 8, 9, 10, 7, 8, 6, 1], [9, 10, 1, 0, 0, 0, 0, 0, 0]]), [9, 3]
@@ -51,6 +54,18 @@ def theirs(kind):
         model = hf.ViTForImageClassification(
             hf.ViTConfig(image_size=6, patch_size=2, id2label=names, **encoder)
         )
+    elif kind == "marian":
+        sizes = {"d_model": 8, "encoder_layers": 2, "decoder_layers": 1, "scale_embedding": True}
+        for stack in ("encoder", "decoder"):
+            sizes |= {f"{stack}_ffn_dim": 12, f"{stack}_attention_heads": 2}
+        pad = len(marian_vocabulary()[0]) - 1
+        marks = {"pad_token_id": pad, "decoder_start_token_id": pad, "vocab_size": pad + 1}
+        model = hf.MarianMTModel(
+            hf.MarianConfig(
+                activation_function="swish", max_position_embeddings=64, **sizes | marks
+            )
+        )
+        model.generation_config.bad_words_ids = [[pad]]
     else:
         tasks = {
             f"translation_en_to_{code}": {"prefix": f"to {name} "}
@@ -58,14 +73,43 @@ def theirs(kind):
         }
         sizes = {"d_model": 8, "d_kv": 3, "d_ff": 12, "num_layers": 2, "num_heads": 2}
         reach = {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 7}
+        if kind == "flan":
+            sizes |= {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
+            sizes |= {"num_decoder_layers": 1}
         model = hf.T5ForConditionalGeneration(
             hf.T5Config(vocab_size=len(WORDS), decoder_start_token_id=0, **sizes, **reach)
         )
         model.config.task_specific_params = tasks
+        if kind == "flan":
+            model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
     torch.manual_seed(3)
     for parameter in model.parameters():
-        parameter.data.normal_(0, 0.6)
+        if parameter.requires_grad:  # which Marian's sinusoids do not
+            parameter.data.normal_(0, 0.6)
+    if kind == "marian":
+        model.final_logits_bias.normal_(0, 0.6)
     return model.eval()
+
+
+def marian_vocabulary():
+    """As in OPUS-MT: a SentencePiece model for each side, the end first and padding last."""
+    import sentencepiece
+
+    pieces, files = ["</s>", "<unk>", ">>de<<", ">>fr<<"], {}
+    for side, text in (("source", "a dog sees the cat"), ("target", "ein Hund sieht die Katze")):
+        proto = io.BytesIO()
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter([text]),
+            model_writer=proto,
+            model_type="bpe",
+            vocab_size=28,
+            normalization_rule_name="identity",
+            minloglevel=2,
+        )
+        files[f"{side}.spm"] = proto.getvalue()
+        cutter = sentencepiece.SentencePieceProcessor(model_proto=proto.getvalue())
+        pieces += map(cutter.id_to_piece, range(3, 28))
+    return {piece: i for i, piece in enumerate(dict.fromkeys([*pieces, "<pad>"]))}, files
 
 
 def their_logits(kind, model):
@@ -74,7 +118,7 @@ def their_logits(kind, model):
     ids, real, segments, target, images = map(torch.tensor, (IDS, REAL, SEGMENTS, TARGET, IMAGES))
     if kind == "vit":
         return model(images).logits
-    if kind == "t5":
+    if kind in TRANSLATORS:
         return model(ids, attention_mask=real, decoder_input_ids=target).logits
     more = {"token_type_ids": segments} if kind == "bert" else {}
     return model(ids, attention_mask=real.long(), **more).logits[real]
@@ -84,7 +128,7 @@ def our_logits(model):
     lengths = np.array(LENGTHS)
     if isinstance(model, mt.ViT):
         return model(IMAGES)
-    if isinstance(model, mt.T5):
+    if isinstance(model, mt.Transformer):
         return model.logits(model.decode(TARGET, model.encode(IDS, lengths), lengths))
     return (model(IDS, lengths, SEGMENTS) if isinstance(model, mt.BERT) else model(IDS))[REAL]
 
@@ -93,7 +137,15 @@ def their_greedy(kind, model):
     """The words that follow "a dog", or translate it. Like us, it may not write padding for T5."""
     import torch
 
-    if kind == "t5":
+    if kind == "marian":
+        import transformers as hf
+
+        tokenizer = hf.AutoTokenizer.from_pretrained(STORED / kind)
+        inputs = tokenizer(">>de<< a dog", return_tensors="pt")
+        rules = {"begin_suppress_tokens": [0], "forced_eos_token_id": None}
+        ids = model.generate(**inputs, max_new_tokens=inputs.input_ids.shape[1] + 49, **rules)
+        return tokenizer.decode(ids[0], skip_special_tokens=True).split()
+    if kind in TRANSLATORS:
         rules = {"suppress_tokens": [0], "begin_suppress_tokens": [1], "max_new_tokens": 54}
         ids = model.generate(torch.tensor([[11, 12, 6, 7, 1]]), **rules)[0, 1:]
     else:
@@ -114,17 +166,22 @@ def write_tokenizer(kind, folder):
 def store(kind):
     model, folder = theirs(kind), STORED / kind
     model.save_pretrained(folder)
-    (folder / "generation_config.json").unlink(missing_ok=True)
+    if kind != "marian":
+        (folder / "generation_config.json").unlink(missing_ok=True)
     expected = {"logits": their_logits(kind, model).detach().double().numpy().round(5).tolist()}
     if kind == "vit":
         (folder / "preprocessor_config.json").write_text('{"size": 6, "image_std": [1, 2, 4]}\n')
+    elif kind == "marian":
+        numbers, files = marian_vocabulary()
+        for name, data in (files | {"vocab.json": json.dumps(numbers).encode()}).items():
+            (folder / name).write_bytes(data)
     else:
         write_tokenizer(kind, folder)
-    if kind in ("gpt2", "llama", "t5"):
+    if kind not in ("bert", "vit"):
         expected["greedy"] = their_greedy(kind, model)
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
 
 
 if __name__ == "__main__":
-    for name in KINDS:
+    for name in sys.argv[1:] or KINDS:
         store(name)

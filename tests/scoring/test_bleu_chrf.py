@@ -10,7 +10,7 @@ import sacrebleu
 
 from minitransformer.data.text import read_lines
 from minitransformer.errors import UserError
-from minitransformer.scoring.bleu_chrf import bleu, check_tokenize, score
+from minitransformer.scoring.bleu_chrf import Scorer, bleu, score
 
 REFERENCES = ["Der alte Kessel ist noch warm.", "Wir rudern heute spät nach Hause."]
 
@@ -108,7 +108,7 @@ def test_wrong_shapes_are_refused(function, hypotheses, references, message):
 @pytest.mark.parametrize("name", ["13b", ""])
 def test_an_unknown_tokenizer_is_refused(name):
     with pytest.raises(UserError, match="--tokenize must be one of 13a"):
-        check_tokenize(name)
+        Scorer([["a"]], name)
 
 
 @pytest.mark.parametrize("name", ["spm", "flores101", "flores200", "spBLEU-1K"])
@@ -121,7 +121,7 @@ def test_a_tokenizer_that_downloads_never_reaches_sacrebleu(name, monkeypatch):
 @pytest.mark.skipif(bool(importlib.util.find_spec("MeCab")), reason="the extra is installed")
 def test_a_missing_extra_is_named():
     with pytest.raises(UserError, match=r"sacrebleu\[ja\]"):
-        check_tokenize("ja-mecab")
+        Scorer([["a"]], "ja-mecab")
 
 
 def test_spaced_full_stops_draw_no_warning(caplog):

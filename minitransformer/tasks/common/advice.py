@@ -20,7 +20,9 @@ __all__ = ["on_fine_tuning", "on_idle_settings", "on_the_result"]
 _Say = Callable[[str], None]
 
 
-def on_idle_settings(trainer: Trainer, named: dict[str, Any], device: str, say: _Say) -> None:
+def on_idle_settings(
+    trainer: Trainer, named: dict[str, Any], device: str, recipe: Config | None, say: _Say
+) -> None:
     """Name each setting that the user chose and that the other settings make pointless."""
     config, steps, every = trainer.config, trainer.budget.steps or math.inf, trainer.valid_every
     rare = f"with a validation every {every:,} of {steps:,} steps. Lower --valid-every"
@@ -35,7 +37,9 @@ def on_idle_settings(trainer: Trainer, named: dict[str, Any], device: str, say: 
     takes = trainer.plugins.schedule_takes(config)
     rules = {  # a setting, whether it is idle, and why
         "rope_base": (config.positions != "rope", "without --positions rope"),
-        "preset": (config.init_from and reshaped, "on the model's shape, which --init-from sets"),
+        "preset": (recipe, "on a published model, which has its own recipe")
+        if recipe
+        else (config.init_from and reshaped, "on the model's shape, which --init-from sets"),
         "init_from": (not config.init_from, "when it is empty, so training starts from scratch"),
         "lr": ("peak" not in takes, "on a schedule that has no argument called peak"),
         "warmup": ("warmup" not in takes, "on a schedule that has no argument called warmup"),
@@ -68,8 +72,8 @@ def on_idle_settings(trainer: Trainer, named: dict[str, Any], device: str, say: 
         )
 
 
-def on_fine_tuning(config: Config, valid: list[Pair], say: _Say) -> None:
-    first_rate = _first_rate(config)
+def on_fine_tuning(config: Config, valid: list[Pair], recipe: Config | None, say: _Say) -> None:
+    first_rate = _first_rate(config, recipe)
     if config.peak_rate > first_rate / 2:
         say(
             f"Note: a peak rate of {config.peak_rate:.2g} may undo what the model has learned. "
@@ -84,11 +88,11 @@ def on_fine_tuning(config: Config, valid: list[Pair], say: _Say) -> None:
         )
 
 
-def on_the_result(trainer: Trainer, by_frequency: float, say: _Say) -> None:
+def on_the_result(trainer: Trainer, by_frequency: float, recipe: Config | None, say: _Say) -> None:
     """Say so if training gained nothing. A run within its warm-up was warned of already."""
     config, state, score = trainer.config, trainer.state, trainer.folder.model_score() or [0]
     if state.best_step == 0 and score <= (state.best_score or []):
-        rate = _tenth(min(config.peak_rate, _first_rate(config)))
+        rate = _tenth(min(config.peak_rate, _first_rate(config, recipe)))
         say(
             "Warning: nothing beat the starting weights on the validation data, so fine-tuning "
             f"did not help. Try a new run at a lower rate, such as --lr {rate}, and check that "
@@ -109,11 +113,14 @@ def on_the_result(trainer: Trainer, by_frequency: float, say: _Say) -> None:
         )
 
 
-def _first_rate(config: Config) -> float:
+def _first_rate(config: Config, recipe: Config | None) -> float:
     """The peak rate of the run that is being fine-tuned, if that was trained from scratch.
 
     Another optimiser's rate is no guide, so then it is that of our preset for this one.
+    A published model's `recipe` has a rate for fine-tuning already.
     """
+    if recipe:
+        return 10 * recipe.peak_rate
     with suppress(UserError):
         parent = stored_config(RunFolder(config.init_from or ""))
         if not parent.init_from and parent.optimizer == config.optimizer:

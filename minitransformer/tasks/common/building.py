@@ -18,7 +18,7 @@ from minitransformer.interfaces import (
     TextModel,
     TranslationModel,
 )
-from minitransformer.models import BERT, GPT, T5, Transformer
+from minitransformer.models import BERT, GPT, T5, Marian, Transformer
 from minitransformer.runs.folder import RunFolder
 from minitransformer.tasks.common.conformance import check_methods
 from minitransformer.user_code import Keywords, read_keywords, write_keywords
@@ -27,7 +27,7 @@ __all__ = ["STOCK", "Maker", "ModelMaker", "build", "card_memory", "stock_name"]
 
 ModelMaker = Callable[..., Model]  # of (config, rng), and any keywords that --set gives
 STOCK: dict[str, dict[str, type]] = {  # our own models, by task and name. The first is the default.
-    "translation": {"transformer": Transformer, "t5": T5},
+    "translation": {"transformer": Transformer, "t5": T5, "marian": Marian},
     "parsing": {"transformer": Transformer, "t5": T5},
     "generation": {"gpt": GPT},
     "filling": {"bert": BERT},

@@ -17,14 +17,16 @@ from minitransformer.hardware.mpi import Ranks, launched
 from minitransformer.hardware.threads import workers
 from minitransformer.interfaces import TextModel
 from minitransformer.models.size import check_memory
+from minitransformer.pretrained import Published, is_published
 from minitransformer.progress import Progress
 from minitransformer.runs.folder import RunFolder
 from minitransformer.runs.settings import first_ranks, named_settings, resolve, stored_config
 from minitransformer.tasks.common import advice
 from minitransformer.tasks.common.building import Maker, ModelMaker, build, card_memory, stock_name
+from minitransformer.tasks.common.inheritance import fine_tuning_config, published_ancestor
 from minitransformer.tasks.common.mpi_worker import follow
 from minitransformer.tasks.common.opening import check_task
-from minitransformer.tasks.common.own_tokenizer import unwrapped
+from minitransformer.tasks.common.own_tokenizer import OwnTokenizer, unwrapped
 from minitransformer.tasks.common.preparation import read_texts, tokenise
 from minitransformer.tasks.common.starting import Start
 from minitransformer.tasks.common.task import Product, Task
@@ -55,10 +57,15 @@ class Job(Generic[Product]):
     named: dict[str, Any] = field(default_factory=dict)  # settings chosen in this command
     plugins: Plugins = field(default_factory=Plugins)
     tokenizer: interfaces.Tokenizer | None = None
+    published: Published | None = None  # the model that the run descends from
 
     @property
     def builder(self) -> Maker:
         return Maker.of(self.maker, self.task.product.task_name)
+
+    @property
+    def recipe(self) -> Config | None:
+        return fine_tuning_config(self.published) if self.published else None
 
 
 def fit(
@@ -70,12 +77,12 @@ def fit(
     resume: bool,
 ) -> Product:
     """Train a new run or resume one. Under MPI rank 0 does all of that, and the others follow."""
-    folder = RunFolder(out)
+    folder, task = RunFolder(out), job.task.product.task_name
     with launched() as ranks:
-        if (maker := _named_model(job, folder, settings, config_file)) is not None:
-            job = replace(
-                job, maker=Maker.of(maker, job.task.product.task_name)
-            )  # its file runs once
+        named = named_settings(settings, config_file)
+        job = replace(job, published=published_ancestor(folder, named.get("init_from"), task))
+        if (maker := _named_model(job, folder, named)) is not None:
+            job = replace(job, maker=Maker.of(maker, task))  # its file runs once
         if ranks and job.tokenizer is not None and type(job.tokenizer) is not Tokenizer:
             raise UserError("With MPI, tokenizer= takes only an mt.Tokenizer.")
         if ranks and ranks.rank:
@@ -84,13 +91,15 @@ def fit(
             earlier = folder if folder.config_path.exists() else None
             data = config_file or settings.get("train") or settings.get("dataset")
             if earlier:
-                check_task(folder, job.task.product.task_name)
+                check_task(folder, task)
             elif resume and not data:
                 raise UserError(f"{folder.path} holds no run to resume, and no data was given.")
             settings, plugins = take_plugins(settings, named_settings({}, config_file))
             count = ranks.size if ranks else 1
-            defaults, kind = job.task.defaults, job.task.kind
-            config = resolve(settings, preset, config_file, earlier, defaults, count, kind=kind)
+            more: Any = {"kind": job.task.kind, "published": job.recipe}
+            config = resolve(
+                settings, preset, config_file, earlier, job.task.defaults, count, **more
+            )
             named = named_settings(settings | {"preset": preset}, config_file)
             job = replace(job, named=named, plugins=plugins)
             trained = fit_into(job, folder, config, ranks)
@@ -105,7 +114,7 @@ def fit_into(
     """Train into a folder that the caller has locked."""
     task, say, stacks = job.task, job.progress.say, job.task.product.stack_count
     task.check(config)
-    start = Start(task, folder, job.builder, job.maker is not None, say)
+    start = Start(task, folder, job.builder, job.maker is not None, say, job.published)
     config = start.configured(config)
     job.plugins.check(config)
     check_memory(config, vocab_size=0, batch_tokens=0, stacks=stacks)
@@ -142,14 +151,14 @@ def fit_into(
         sampler = Sampler(pairs.train, len(tokenizer), config.sampled_softmax or 0)
 
     def make(sources: Any, targets: Any, rng: Any) -> Batch:
-        batch = task.batch(sources, targets, len(tokenizer), rng)
+        batch = task.batch(sources, targets, tokenizer, rng)
         return sampler(batch, rng) if sampler else batch
 
     accumulate = config.accumulate * record["ranks"]
     steps = Steps(pairs.train, config.batch_tokens, accumulate, config.seed, make)
     threads = config.threads or (ranks.cores if ranks else None)
     with backend.use_kernels(kernels), workers(threads, device) as pool:
-        if not job.builder.is_stock or not isinstance(tokenizer, Tokenizer):
+        if not job.builder.is_stock or isinstance(tokenizer, OwnTokenizer):
             with card_memory(device):
                 spare, twin = (build(config, len(tokenizer), job.builder).to(device) for _ in "12")
                 tried = trained(spare, quiet=True)
@@ -183,9 +192,9 @@ def fit_into(
         folder.write_config(record)
         folder.write_tokenizer(tokenizer.to_bytes())
         _announce(trainer, stacks, f"{device}, {kernels} kernels, {plan}")
-        advice.on_idle_settings(trainer, job.named, device, say)
+        advice.on_idle_settings(trainer, job.named, device, job.recipe, say)
         if config.init_from and not trainer.state.step:
-            advice.on_fine_tuning(config, texts.valid if task.paired else [], say)
+            advice.on_fine_tuning(config, texts.valid if task.paired else [], job.recipe, say)
         if ranks:
             order = [names[p] for p in trainer.optimizer.parameters]  # as its flat arrays have them
             ranks.tell("begin", config, tokenizer.to_bytes(), model.weights(), order)
@@ -207,24 +216,23 @@ def fit_into(
         finally:
             if folder.read_result():  # it ended, even if a signal came meanwhile
                 chance = validate.loss_by_frequency(pairs.train, len(tokenizer))
-                advice.on_the_result(trainer, chance, say)
+                advice.on_the_result(trainer, chance, job.recipe, say)
     return trained(model)
 
 
 def _named_model(
-    job: Job, folder: RunFolder, settings: dict[str, Any], config_file: _Path | None
+    job: Job, folder: RunFolder, named: dict[str, Any]
 ) -> ModelMaker | Maker | str | None:
-    """The one in this command. Failing that, T5 if the run that it goes on from was one."""
-    if job.maker is not None:
-        return job.maker
-    named = named_settings(settings, config_file)
-    if "model" in named:
-        return named["model"]
-    run = folder.path if folder.config_path.exists() else named.get("init_from")
-    with suppress(UserError):  # there is more to say about a bad run later
-        if isinstance(run, str | os.PathLike):
-            return "t5" if stock_name(RunFolder(run), job.task.product.task_name) == "t5" else None
-    return None
+    """The one in this command. Failing that, T5 or Marian if that is what it goes on from."""
+    if job.maker is not None or "model" in named:
+        return named["model"] if job.maker is None else job.maker
+    run, name = folder.path if folder.config_path.exists() else named.get("init_from"), None
+    if isinstance(run, str | os.PathLike):
+        if job.published and not folder.config_path.exists():
+            name = job.published.model_type if is_published(run) else None
+        with suppress(UserError):  # there is more to say about a bad run later
+            name = name or stock_name(RunFolder(run), job.task.product.task_name)
+    return name if name in ("t5", "marian") else None
 
 
 def _ranks_in_a_step(folder: RunFolder, config: Config, ranks: Ranks | None) -> int:

@@ -7,7 +7,6 @@ import numpy as np
 from minitransformer import ops
 from minitransformer.autograd import Tensor
 from minitransformer.data.batching import Batch
-from minitransformer.data.tokenizer import PAD
 from minitransformer.interfaces import LanguageModel, MaskedModel, TextModel, TranslationModel
 from minitransformer.models import BERT, GPT, Transformer
 from minitransformer.nn.overrides import forward_differs, own_logits, probe_ids
@@ -42,7 +41,7 @@ class Logits:
         inherited = getattr(getattr(model, "forward", None), "__func__", None) is kind.forward
         if inherited and isinstance(model, kind):  # the last line, without holding all the logits
             return kind.loss(model, batch)
-        return ops.cross_entropy(self(batch), batch.labels, ignore=PAD)
+        return ops.cross_entropy(self(batch), batch.labels, ignore=batch.padding)
 
     def _input(self, batch: Batch) -> Batch | np.ndarray:
         if self._kind is Transformer:

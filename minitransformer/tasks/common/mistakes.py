@@ -60,7 +60,8 @@ def _mistakes(model: TextModel, twin: TextModel, task: str, batch: Batch) -> Ite
             "reads the padding of its source, so a sentence's result depends on the others in its "
             "batch. Pass the mask on to attention, or use the source's lengths."
         )
-    total, padded = loss(), {"target": _padded(batch.target), "labels": _padded(batch.labels)}
+    total, labels = loss(), _padded(batch.labels, batch.padding)
+    padded = {"target": _padded(batch.target), "labels": labels}
     if not _differ(total, loss()) and _differ(total, loss(**padded)):
         yield "counts padding in its loss. Give cross_entropy ignore=0, and mask any other term."
     if task in ("translation", "parsing") and model.config.positions in ("rope", "alibi"):
@@ -73,8 +74,8 @@ def _mistakes(model: TextModel, twin: TextModel, task: str, batch: Batch) -> Ite
             )
 
 
-def _padded(ids: np.ndarray) -> np.ndarray:
-    return np.pad(ids, ((0, 0), (0, 2)))
+def _padded(ids: np.ndarray, padding: int = 0) -> np.ndarray:
+    return np.pad(ids, ((0, 0), (0, 2)), constant_values=padding)
 
 
 def _differ(a: np.ndarray | float, b: np.ndarray | float) -> bool:

@@ -5,7 +5,6 @@ from typing import Any
 from minitransformer import backend
 from minitransformer.backend.precision import Plan
 from minitransformer.config import Config
-from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.hardware.devices import pick_device, pick_plan
 from minitransformer.hardware.mpi import Ranks
 from minitransformer.hardware.threads import workers
@@ -13,6 +12,7 @@ from minitransformer.interfaces import Model
 from minitransformer.optim import Optimizer
 from minitransformer.runs.tensor_files import Weights
 from minitransformer.tasks.common.building import Maker, build, card_memory
+from minitransformer.tasks.common.own_tokenizer import reopened
 from minitransformer.training.interrupts import deferred_signals
 from minitransformer.training.objective import objective_for
 from minitransformer.training.parallel import Stepper
@@ -24,7 +24,7 @@ def follow(ranks: Ranks, product: Any, maker: Maker) -> Any:
     """Do as rank 0 says until it ends, and return the same trained model as it does."""
     with deferred_signals() as ranks.signals:  # rank 0 hears of them, saves, and ends the job
         kind, (config, proto, weights, *order) = ranks.listen()
-        tokenizer = Tokenizer(proto)
+        tokenizer = reopened(proto, None)
         ranks.take_card(config.device)
         device, kernels = pick_device(config.device, config.kernels, lambda _: None)
         plan = _plan(config, device, kernels)  # its checks come before the card is opened

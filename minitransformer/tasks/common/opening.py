@@ -1,7 +1,6 @@
 """Opening a run's model, to use it or to start from it, and refusing any other model."""
 
 import shlex
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +15,7 @@ from minitransformer.runs.tasks import HOLDS
 from minitransformer.runs.tensor_files import Weights
 from minitransformer.tasks.common.building import Maker, ModelMaker, build, stock_name
 from minitransformer.tasks.common.own_tokenizer import Vocabulary, reopened
-from minitransformer.tasks.common.probe import Probe, Recorder
+from minitransformer.tasks.common.probe import Probe
 from minitransformer.user_code import Keywords, write_keywords
 
 __all__ = ["StoredModel", "changed_model", "check_task", "other_model"]
@@ -77,29 +76,6 @@ class StoredModel:
                 f"agree on {self.probe['length']} tokens, but longer inputs were not compared."
             )
         return network
-
-    def pass_on(
-        self, model: TextModel, maker: Maker, recorder: Recorder | None, say: Callable[[str], None]
-    ) -> None:
-        """Give a new model the weights that it has in common with this one."""
-        own, run = model.weights(), self.folder.path
-        shared = {name: x for name, x in self.weights.items() if name in own}
-        if not shared:
-            raise UserError(f"--init-from: {maker.name} has no weight in common with {run}.")
-        try:
-            model.load_weights(own | shared)
-        except ValueError as error:
-            raise UserError(f"--init-from: {run} does not fit {maker.name}. {error}") from error
-        for names, fate in (
-            ([name for name in own if name not in shared], f"are not in {run}, and start afresh"),
-            ([name for name in self.weights if name not in own], f"of {run} are not used"),
-        ):
-            if names:
-                listed = ", ".join(names[:3]) + (", ..." if len(names) > 3 else "")
-                say(f"Note: {len(names):,} weight tensor(s) {fate}: {listed}")
-        same = maker.has_name_of(self.folder.read_config())
-        if self.probe and recorder and not recorder.holding(own | shared).matches(self.probe, same):
-            say(f"Note: with these weights, {maker.name} does not compute what {run}'s model did.")
 
 
 def other_model(folder: RunFolder, maker: Maker, why: str = "") -> UserError:

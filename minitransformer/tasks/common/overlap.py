@@ -14,6 +14,7 @@ from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.errors import UserError
 from minitransformer.runs.folder import RunFolder
 from minitransformer.runs.settings import stored_config
+from minitransformer.tasks.common.own_tokenizer import Vocabulary, reopened
 from minitransformer.tasks.common.preparation import read_texts, token_cache
 
 __all__ = ["trained_on", "training_pairs"]
@@ -46,7 +47,9 @@ def training_pairs(run: Path) -> Iterator[Pairs]:
         yield pairs
 
 
-def _cached(folder: RunFolder, tokenizer: Tokenizer) -> Pairs | None:
+def _cached(folder: RunFolder, tokenizer: Vocabulary) -> Pairs | None:
+    if "data" not in folder.read_config():
+        raise UserError(f"{folder.path} does not say what it was trained on.")
     fingerprint, config = folder.read_fingerprints()["train"], stored_config(folder)
     found = token_cache(folder.path, fingerprint, tokenizer, config).read()
     return found and found[0]
@@ -63,7 +66,7 @@ def _lineage(folder: RunFolder) -> Iterator[RunFolder]:
 
 def _places(folder: RunFolder, sources: Sequence[str]) -> set[int]:
     """The token cache holds just the pairs that were trained on, even if the data has moved."""
-    config, tokenizer = stored_config(folder), Tokenizer(folder.read_tokenizer())
+    config, tokenizer = stored_config(folder), reopened(folder.read_tokenizer(), None)
     if (pairs := _cached(folder, tokenizer)) is not None:
         return _among_ids(pairs, tokenizer.encode(sources))
     wanted = set(map(clean, sources))

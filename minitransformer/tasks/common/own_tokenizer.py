@@ -4,14 +4,29 @@ import json
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from numbers import Integral
+from typing import Any, cast
 
 from minitransformer import interfaces
+from minitransformer.data.batching import Batch, marked_batch
 from minitransformer.data.text import is_blank
 from minitransformer.data.tokenizer import BOS, EOS, PAD, UNK, Specials, Tokenizer
 from minitransformer.errors import UserError
+from minitransformer.pretrained import Published
+from minitransformer.pretrained.bundle import is_bundle
+from minitransformer.pretrained.for_translation import ForTranslation
+from minitransformer.pretrained.vocabulary import PublishedVocabulary
 from minitransformer.tasks.common.conformance import check_methods
 
-__all__ = ["OwnTokenizer", "Vocabulary", "completed", "is_own", "reopened", "unwrapped"]
+__all__ = [
+    "OwnTokenizer",
+    "Vocabulary",
+    "batch_for",
+    "completed",
+    "is_own",
+    "reopened",
+    "target_ids",
+    "unwrapped",
+]
 
 
 class OwnTokenizer:
@@ -74,12 +89,27 @@ class OwnTokenizer:
         return json.dumps({"pieces": self.pieces(ordinary), "sample": sample}).encode()
 
 
-Vocabulary = Tokenizer | OwnTokenizer
+Vocabulary = Tokenizer | OwnTokenizer  # a published one stands in for the first
 
 
 def completed(tokenizer: interfaces.Tokenizer) -> Vocabulary:
     """A subclass of ours is the user's own too: its file would not bring back its code."""
-    return tokenizer if type(tokenizer) is Tokenizer else OwnTokenizer(tokenizer)
+    if type(tokenizer) is Tokenizer or isinstance(tokenizer, PublishedVocabulary):
+        return cast(Tokenizer, tokenizer)
+    return OwnTokenizer(tokenizer)
+
+
+def target_ids(vocabulary: interfaces.Tokenizer, texts: Sequence[str]) -> list[list[int]]:
+    """A published translator encodes a target in its own way, and with no prefix."""
+    if isinstance(vocabulary, ForTranslation):
+        return vocabulary.encode_targets(texts)
+    return vocabulary.encode(texts)
+
+
+def batch_for(sources: Any, targets: Any, vocabulary: interfaces.Tokenizer) -> Batch:
+    if isinstance(vocabulary, ForTranslation):
+        return marked_batch(sources, targets, vocabulary.specials)
+    return Batch.of(sources, targets)
 
 
 def unwrapped(vocabulary: Vocabulary) -> interfaces.Tokenizer:
@@ -95,6 +125,8 @@ def reopened(stored: bytes, given: interfaces.Tokenizer | None) -> Vocabulary:
     if given is None:
         if is_own(stored):
             raise UserError("It was trained with your own tokenizer. In Python, pass tokenizer=.")
+        if is_bundle(stored):
+            return cast(Tokenizer, Published.stored(stored).reader())
         return Tokenizer(stored)
     if (vocabulary := completed(given)).to_bytes() != stored:
         raise UserError("It was trained with another tokenizer than the one in tokenizer=.")

@@ -20,7 +20,8 @@ from minitransformer.data.spool import Sentences, Spool
 from minitransformer.data.token_cache import TokenCache
 from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.errors import UserError
-from minitransformer.tasks.common.own_tokenizer import Vocabulary
+from minitransformer.pretrained.vocabulary import PublishedVocabulary
+from minitransformer.tasks.common.own_tokenizer import OwnTokenizer, Vocabulary
 from minitransformer.tasks.common.task import Ids, Pair, Task
 
 __all__ = [
@@ -135,9 +136,13 @@ def tokenise(
         _report_text(texts, pairs, say)
     if isinstance(tokenizer, Tokenizer) and len(tokenizer) <= config.vocab_size:
         say(f"Vocabulary: {len(tokenizer):,} subwords, of at most {config.vocab_size:,}.")
+    elif isinstance(tokenizer, PublishedVocabulary):
+        prefix = getattr(tokenizer, "prefix", None)
+        task_note = f' Each source gets the prefix "{prefix}".' if prefix else ""
+        say(f"Vocabulary: the {len(tokenizer):,} tokens of {tokenizer.title}.{task_note}")
     else:
         say(f"Vocabulary: the {len(tokenizer):,} tokens of your tokenizer.")
-    if config.init_from and isinstance(tokenizer, Tokenizer):
+    if config.init_from and not isinstance(tokenizer, OwnTokenizer):
         task.check_inherited(texts.train, tokenizer, say)
     return pairs
 

@@ -1,23 +1,33 @@
-"""Where a run's tokenizer and first weights come from: nowhere, another run, or its checkpoints."""
+"""Where a run's tokenizer and first weights come from: nowhere, --init-from, or its checkpoints."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from minitransformer import interfaces
 from minitransformer.config import Config
-from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.errors import UserError
 from minitransformer.interfaces import TextModel
+from minitransformer.pretrained import Published, is_published
+from minitransformer.pretrained.for_translation import note_open_choice
+from minitransformer.pretrained.source import Source
 from minitransformer.runs.folder import RunFolder, set_aside
 from minitransformer.runs.settings import stored_config
 from minitransformer.tasks.common.building import Maker, build, stock_name
+from minitransformer.tasks.common.inheritance import FirstWeights, vocabulary_of, with_task
 from minitransformer.tasks.common.opening import StoredModel, changed_model, other_model
-from minitransformer.tasks.common.own_tokenizer import Vocabulary, completed, is_own, reopened
+from minitransformer.tasks.common.own_tokenizer import (
+    OwnTokenizer,
+    Vocabulary,
+    completed,
+    is_own,
+    reopened,
+)
 from minitransformer.tasks.common.preparation import Texts
 from minitransformer.tasks.common.probe import Probe, Recorder
 from minitransformer.tasks.common.task import Task
+from minitransformer.user_code import write_keywords
 
 __all__ = ["Start"]
 
@@ -31,7 +41,8 @@ class Start:
     maker: Maker
     named: bool  # whether the user chose the model
     say: Callable[[str], None]
-    _parent: StoredModel | None = None
+    published: Published | None = None  # what --init-from names, or descends from
+    _first: FirstWeights | None = None
     _recorder: Recorder | None = None
 
     def configured(self, config: Config) -> Config:
@@ -41,19 +52,22 @@ class Start:
         settled = folder.config_path.exists() and (begun or not self.named)
         if settled and not self.maker.has_name_of(folder.read_config()):
             raise other_model(folder, self.maker, "Cannot resume: ")
-        parent = RunFolder(config.init_from) if config.init_from and not begun else None
-        return self.maker.configured(config, stored_config(parent).set if parent else None)
+        if not config.init_from or begun:
+            return self.maker.configured(config)
+        if self.published and is_published(config.init_from):
+            return self.maker.configured(config, self.published.keywords)
+        return self.maker.configured(config, stored_config(RunFolder(config.init_from)).set)
 
     def names(self, tokenizer: interfaces.Tokenizer | None) -> dict[str, Any]:
         """What config.json says of the user's code, so that a message can ask for it."""
-        own = tokenizer is not None and type(tokenizer) is not Tokenizer
+        own = tokenizer is not None and isinstance(completed(tokenizer), OwnTokenizer)
         more = {"model_option": self.maker.typed, "tokenizer": own and type(tokenizer).__name__}
         return {"model": self.maker.name} | {key: value for key, value in more.items() if value}
 
     def tokenizer(
         self, config: Config, texts: Texts, given: interfaces.Tokenizer | None
     ) -> Vocabulary:
-        folder, task = self.folder, self.maker.task
+        folder = self.folder
         if folder.numbered("step"):
             for part, name in (("train", "training"), ("valid", "validation")):
                 if folder.read_fingerprints()[part] != texts.fingerprints[part]:
@@ -63,10 +77,9 @@ class Start:
                     )
             return self._stored_tokenizer(config, texts, given)
         if config.init_from:
-            self._parent = StoredModel.read(RunFolder(config.init_from), task, given)
-            if not self.named or stock_name(self._parent.folder, task):
-                self._parent.open()  # refuses an edited config.json, or a forgotten --model
-            return self._parent.tokenizer
+            if self.published and is_published(config.init_from):
+                return self._inherit_published(self.published, config, given)
+            return self._inherit_run(RunFolder(config.init_from), config, given)
         if given is not None:
             return completed(given)
         if texts.is_large:
@@ -81,9 +94,9 @@ class Start:
         if set(map(id, model.parameters())).isdisjoint(map(id, spare.parameters())):
             probe = Probe(spare.to("cpu"), self.maker.task, vocab_size)
             self.folder.probe = self._recorder = Recorder(probe, self.say)
-        if self._parent:
-            self._parent.pass_on(model, self.maker, self._recorder, self.say)
-            self._parent = None
+        if self._first:
+            self._first.pass_on(model, self.maker, self._recorder, self.say)
+            self._first = None
         return model
 
     def check_resumed(self, model: TextModel, step: int) -> None:
@@ -96,6 +109,31 @@ class Start:
             and not self._recorder.holding(model.weights()).matches(note, True)
         ):
             raise changed_model(self.folder, self.maker)
+
+    def _inherit_run(
+        self, parent: RunFolder, config: Config, given: interfaces.Tokenizer | None
+    ) -> Vocabulary:
+        stored = StoredModel.read(parent, self.maker.task, given)
+        if not self.named or stock_name(parent, self.maker.task):
+            stored.open()  # refuses an edited config.json, or a forgotten --model
+        same_name = self.maker.has_name_of(parent.read_config())
+        self._first = FirstWeights(str(parent.path), stored.weights, stored.probe, same_name)
+        return with_task(stored.tokenizer, config)
+
+    def _inherit_published(
+        self, published: Published, config: Config, given: interfaces.Tokenizer | None
+    ) -> Vocabulary:
+        if given is not None:
+            raise UserError("A published model has its own tokenizer, so leave tokenizer= out.")
+        vocabulary, probe = vocabulary_of(published, config), None
+        note_open_choice(vocabulary, self.say)
+        model = cast(TextModel, published.model())
+        if self.maker.function is not published.family.model or config.set != write_keywords(
+            published.keywords
+        ):
+            probe = Probe(model, self.maker.task, len(vocabulary)).take()
+        self._first = FirstWeights(published.source.name, model.weights(), probe, False)
+        return vocabulary
 
     def _stored_tokenizer(
         self, config: Config, texts: Texts, given: interfaces.Tokenizer | None
@@ -114,8 +152,11 @@ class Start:
         with suppress(UserError):
             if given is not None:
                 tokenizer = completed(given)
+            elif config.init_from and is_published(config.init_from):
+                tokenizer = vocabulary_of(Published(Source(config.init_from)), config)
             elif config.init_from:
-                tokenizer = Tokenizer(RunFolder(config.init_from).read_tokenizer())
+                inherited = RunFolder(config.init_from).read_tokenizer()
+                tokenizer = with_task(reopened(inherited, None), config)
             else:
                 tokenizer = self.task.vocabulary(texts.train, config.vocab_size)
             if folder.fits_checkpoints(tokenizer.to_bytes()):

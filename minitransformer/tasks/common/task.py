@@ -61,8 +61,8 @@ class Task(ABC, Generic[Product]):
     @abstractmethod
     def judge(self, trained: Product, pairs: list[Pair], loss: float) -> Verdict: ...
 
-    def batch(self, sources: Any, targets: Any, size: int, rng: np.random.Generator) -> Batch:
-        """What the model is to learn from these ids. `size` is the vocabulary's."""
+    def batch(self, sources: Any, targets: Any, vocabulary: Any, rng: np.random.Generator) -> Batch:
+        """What the model is to learn from these ids."""
         return Batch.of(sources, targets)
 
     def split_seed(self, config: Config) -> int:

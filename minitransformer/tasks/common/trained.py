@@ -25,7 +25,7 @@ from minitransformer.nn.hooks import is_changed, is_hooked
 from minitransformer.nn.inference import fixed_weights
 from minitransformer.nn.overrides import is_all_stock
 from minitransformer.pretrained import is_published, open_published
-from minitransformer.progress import Progress
+from minitransformer.progress import Meter, Progress
 from minitransformer.runs.folder import RunFolder
 from minitransformer.tasks.common.building import ModelMaker
 from minitransformer.tasks.common.line_warnings import LineWarnings, spelled_out
@@ -55,6 +55,7 @@ class Trained(Generic[M, T]):
     _example: ClassVar[str] = ""  # of a published model that it can open
     run_folder: Path | None = None  # the folder that it came from
     line_warnings: LineWarnings | None = None  # a command sets it, to treat many calls as one input
+    meter: Meter | None = None  # the same, for its count of finished sentences
     _own: OwnTokenizer | None = None  # for `_vocabulary`
     _tried: tuple[Any, bool] | None = None  # for `_use_cache`
 
@@ -146,13 +147,16 @@ class Trained(Generic[M, T]):
 
     def _warn_if_trained_on(self, sources: Sequence[str]) -> None:
         sources = [source for source in sources if not is_blank(source)]
-        count = trained_on(self.run_folder, sources) if self.run_folder else None
+        count = max((trained_on(run, sources) or 0 for run in self._runs() if run), default=0)
         if count and count >= _CHANCE_OVERLAP * len(sources):
             self._say(
                 f"Warning: the model was trained on {count:,} of these {len(sources):,} test "
                 "sentences, so its scores are too high for new text. Give --test sentences that "
                 "are not in --train."
             )
+
+    def _runs(self) -> list[Path | None]:
+        return [self.run_folder]
 
     def _cache_is_sound(self) -> bool:
         return cache_is_sound(cast(TranslationModel, self.model))  # a language model has its own
@@ -199,8 +203,15 @@ class Trained(Generic[M, T]):
         groups = _group(lengths, most, _MOST_TOKENS // beam)
         results: list[list[Hypothesis]] = [[] for _ in lengths]
         fixed = fixed_weights() if device == "cpu" and self._searches_as_stock else nullcontext()
+        meter = self.meter or Meter(self._say, sum(map(len, groups)))
+
+        def counted(rows: list[int]) -> list[list[Hypothesis]]:
+            found = search(rows)
+            meter.add(len(rows))
+            return found
+
         with no_grad(), backend.use_kernels(self._kernels), fixed, workers(threads, device) as pool:
-            for rows, found in zip(groups, pool.map(search, groups), strict=True):
+            for rows, found in zip(groups, pool.map(counted, groups), strict=True):
                 if not all(found):
                     raise UserError("The model's outputs are not finite: its training diverged.")
                 for i, hypotheses in zip(rows, found, strict=True):

@@ -35,7 +35,7 @@ def try_model(
     """`twin` and the model in `trained` were built only for this, so the run does not change."""
     model, sides = trained.model, pairs.sides(range(min(len(pairs), 3)))
     sources, targets = ([ids[: _TOKENS - row] for row, ids in enumerate(side)] for side in sides)
-    batch = task.batch(sources, targets, len(trained.tokenizer), np.random.default_rng(0))
+    batch = task.batch(sources, targets, trained.tokenizer, np.random.default_rng(0))
     text = min(texts, key=lambda pair: len(pair[0]))
     with no_grad():
         _try_stages(model, trained.task_name, batch)

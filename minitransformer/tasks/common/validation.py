@@ -7,7 +7,7 @@ import numpy as np
 from minitransformer.autograd import no_grad
 from minitransformer.config import Config
 from minitransformer.data.batching import Pairs, group_by_length
-from minitransformer.data.tokenizer import EOS, PAD
+from minitransformer.data.tokenizer import Specials
 from minitransformer.errors import Diverged
 from minitransformer.hardware.threads import Workers
 from minitransformer.tasks.common.logits import Logits
@@ -32,7 +32,7 @@ class Validator:
     ) -> None:
         self._task, self._trained, self._texts, self._pool = task, trained, texts, pool
         groups, rng = group_by_length(pairs.lengths, config.batch_tokens), np.random.default_rng(0)
-        self._batches = [task.batch(*pairs.sides(g), len(trained.tokenizer), rng) for g in groups]
+        self._batches = [task.batch(*pairs.sides(g), trained.tokenizer, rng) for g in groups]
         self.tokens = sum(batch.tokens for batch in self._batches)
 
     def __call__(self) -> Validation:
@@ -54,6 +54,7 @@ class Validator:
         """The loss of a unigram model: one that ignores its input, and knows what is common."""
         sample = train.sides(range(0, len(train), len(train) // 20_000 + 1))[1]
         counts = np.bincount(np.concatenate(sample), minlength=size) + 1  # none is impossible
-        counts[EOS] += len(sample) * self._task.paired
-        labels = np.concatenate([batch.labels[batch.labels != PAD] for batch in self._batches])
+        end = getattr(self._trained.tokenizer, "specials", Specials()).end
+        counts[end] += len(sample) * self._task.paired
+        labels = np.concatenate([b.labels[b.labels != b.padding] for b in self._batches])
         return float(-np.log(counts[labels] / counts.sum()).mean())

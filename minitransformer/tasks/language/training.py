@@ -11,12 +11,15 @@ from typing import Any
 import numpy as np
 
 from minitransformer.config import FOR_TEXT, KINDS, NOT_FOR_TEXT, Config, Kind, Preset, flag
-from minitransformer.data.batching import Batch
+from minitransformer.data.batching import Batch, pad, shifted_batch
 from minitransformer.data.corpus import Corpus
 from minitransformer.data.running_text import BREAK, MASK, passages, windows
 from minitransformer.data.spool import Sentences, Spool
 from minitransformer.data.tokenizer import EOS, Tokenizer
 from minitransformer.errors import UserError
+from minitransformer.pretrained import Published, is_published
+from minitransformer.pretrained.source import Source
+from minitransformer.pretrained.vocabulary import ForGeneration
 from minitransformer.progress import Progress
 from minitransformer.runs.folder import RunFolder
 from minitransformer.runs.settings import read_file
@@ -31,6 +34,7 @@ __all__ = ["task_for", "train_lm"]
 
 _Path = str | os.PathLike[str]
 _MASK_ID = EOS + 1  # the first symbol of a vocabulary
+_LONGEST_WINDOW = 256  # for a published model, so that a batch has several to share among cores
 
 
 def train_lm(
@@ -54,7 +58,12 @@ def train_lm(
     return fit(job, out, settings, preset, config, resume)
 
 
-def task_for(kind: Kind | None, config: _Path | None = None, *earlier: _Path | None) -> Task:
+def task_for(
+    kind: Kind | None,
+    config: _Path | None = None,
+    resumed: _Path | None = None,
+    init_from: _Path | None = None,
+) -> Task:
     """With no kind named: that of the config file, or of the run being continued, or else GPT."""
     if config and Path(os.path.expanduser(config)).is_fifo():  # `fit` would find it empty
         raise UserError(f"--config {config} is a pipe, but is read twice. Save it as a file.")
@@ -64,8 +73,8 @@ def task_for(kind: Kind | None, config: _Path | None = None, *earlier: _Path | N
     kind = from_file.get("kind") if kind is None else kind
     if kind not in (None, *KINDS):
         raise UserError(f"--kind must be one of {', '.join(KINDS)}, not {kind!r}.")
-    for run in (*earlier, from_file.get("init_from")):
-        if stored := _kind_of(run):
+    for run in (resumed, init_from, from_file.get("init_from")):
+        if stored := _kind_of(run, published=run is not resumed):
             if kind not in (None, stored):
                 raise UserError(f"{run} began with --kind {stored}, and cannot become {kind}.")
             kind = stored
@@ -75,9 +84,12 @@ def task_for(kind: Kind | None, config: _Path | None = None, *earlier: _Path | N
     return task
 
 
-def _kind_of(run: Any) -> Any:
+def _kind_of(run: Any, published: bool) -> Any:
     with suppress(UserError):
         if isinstance(run, str | os.PathLike):
+            if published and is_published(run):
+                found = Published(Source(run)).model_type
+                return "gpt" if found == "gpt2" else found if found in KINDS else None
             kind = RunFolder(run).read_config().get("kind")
             return kind if kind in list(KINDS) else None
 
@@ -94,7 +106,8 @@ class _Text(Task[Product]):
         for name in NOT_FOR_TEXT:
             if getattr(config, name) is not None:
                 raise UserError(f"{flag(name)} does not apply to plain text.")
-        if config.max_length > config.batch_tokens:  # the later positions would never be trained
+        # The later positions would never be trained, unless another model has done that.
+        if config.max_length > config.batch_tokens and not config.init_from:
             raise UserError(
                 f"A window of --max-length {config.max_length} does not fit in --batch-tokens "
                 f"{config.batch_tokens}. Raise that, or shorten the window."
@@ -112,7 +125,10 @@ class _Text(Task[Product]):
         check_coverage(pairs, (0,), tokenizer, say)
 
     def encode(self, pairs: list[Pair], tokenizer: Tokenizer, room: int) -> Iterable[Ids]:
-        return (([], ids) for ids in windows((text for text, _ in pairs), tokenizer, room))
+        texts = (text for text, _ in pairs)
+        if isinstance(tokenizer, ForGeneration):
+            return (([], ids) for ids in tokenizer.windows(texts, min(room, _LONGEST_WINDOW)))
+        return (([], ids) for ids in windows(texts, tokenizer, room))
 
     def judge(self, trained: Product, pairs: list[Pair], loss: float) -> Verdict:
         words = pairs[0][0].replace(BREAK, " ").replace(MASK, " ")[:60].split()
@@ -126,7 +142,9 @@ class _Text(Task[Product]):
 class _Continuing(_Text[TextGenerator]):
     product = TextGenerator
 
-    def batch(self, sources: Any, targets: Any, size: int, rng: np.random.Generator) -> Batch:
+    def batch(self, sources: Any, targets: Any, vocabulary: Any, rng: np.random.Generator) -> Batch:
+        if isinstance(vocabulary, ForGeneration):  # whose id 0 is a token like any other
+            return shifted_batch(*pad(sources), targets, padding=-1)
         return Batch.continuing(targets)
 
     def example(self, trained: TextGenerator, words: list[str]) -> str:
@@ -137,12 +155,12 @@ class _Continuing(_Text[TextGenerator]):
 class _Filling(_Text[MaskFiller]):
     product, symbols = MaskFiller, (MASK,)
 
-    def batch(self, sources: Any, targets: Any, size: int, rng: np.random.Generator) -> Batch:
+    def batch(self, sources: Any, targets: Any, vocabulary: Any, rng: np.random.Generator) -> Batch:
         """Hide 15% of the tokens, other ones in every epoch.
 
         Real text has no [MASK], so a tenth of those become a random token, and a tenth stay.
         """
-        shown, places, answers = [], [], []
+        shown, places, answers, size = [], [], [], len(vocabulary)
         for ids in targets:
             where = np.sort(rng.permutation(len(ids))[: max(round(0.15 * len(ids)), 1)])
             luck, random = rng.random(len(where)), rng.integers(_MASK_ID + 1, size, len(where))

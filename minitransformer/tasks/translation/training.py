@@ -5,8 +5,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from minitransformer import interfaces
 from minitransformer.config import Config, Preset, flag
+from minitransformer.data.batching import Batch
 from minitransformer.data.corpus import Corpus, stream_corpus
 from minitransformer.data.spool import Sentences, Spool
 from minitransformer.data.tokenizer import Tokenizer
@@ -15,6 +18,7 @@ from minitransformer.progress import Progress
 from minitransformer.scoring import bleu_chrf
 from minitransformer.tasks.common.building import ModelMaker
 from minitransformer.tasks.common.fitting import Job, fit
+from minitransformer.tasks.common.own_tokenizer import batch_for, target_ids
 from minitransformer.tasks.common.preparation import check_coverage, shorten
 from minitransformer.tasks.common.task import Ids, Pair, Task, Verdict
 from minitransformer.tasks.translation.translator import Translator
@@ -59,6 +63,8 @@ class Translation(Task[Translator]):
             raise UserError(
                 "Give the data: --train SOURCE TARGET, --train PAIRS or --dataset NAME."
             )
+        if not config.init_from and (config.to, config.prefix) != (None, None):
+            raise UserError("--to and --prefix are for a published translator in --init-from.")
 
     def read(self, paths: Sequence[Any], config: Config, account: Corpus) -> Iterator[Pair]:
         names = "columns", "header", "encoding", "delimiter"
@@ -74,7 +80,10 @@ class Translation(Task[Translator]):
 
     def encode(self, pairs: list[Pair], tokenizer: Tokenizer, room: int) -> list[Ids]:
         sources, targets = zip(*pairs, strict=True)
-        return list(zip(tokenizer.encode(sources), tokenizer.encode(targets), strict=True))
+        return list(zip(tokenizer.encode(sources), target_ids(tokenizer, targets), strict=True))
+
+    def batch(self, sources: Any, targets: Any, vocabulary: Any, rng: np.random.Generator) -> Batch:
+        return batch_for(sources, targets, vocabulary)
 
     def judge(self, trained: Translator, pairs: list[Pair], loss: float) -> Verdict:
         """By the BLEU of greedy translations."""

@@ -2,55 +2,56 @@
 
 import math
 import os
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice, repeat
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from minitransformer import interfaces
-from minitransformer.backend import device_of
+from minitransformer.autograd import no_grad
+from minitransformer.backend import device_of, use_kernels
 from minitransformer.config import Config, Device, Kernels, Precision
 from minitransformer.data.arguments import as_texts
 from minitransformer.data.batching import pad
-from minitransformer.data.sentences import count_sentences, in_parts, join_sentences, sentences_of
-from minitransformer.data.text import clean
+from minitransformer.data.sentences import in_parts, join_sentences, sentences_of
 from minitransformer.data.tokenizer import Tokenizer
 from minitransformer.decoding.attention_maps import attention_weights
-from minitransformer.decoding.beam import Hypothesis, beam_search
-from minitransformer.decoding.next_token import NextToken, output_table
+from minitransformer.decoding.beam import Hypothesis, Step, beam_search
+from minitransformer.decoding.next_token import NextLogits, NextToken, output_table
 from minitransformer.decoding.shortlist import MARGIN, NextListedToken, Shortlist
 from minitransformer.errors import UserError
 from minitransformer.hardware import first_use
 from minitransformer.hardware.devices import pick_device, pick_plan
+from minitransformer.hardware.threads import workers
 from minitransformer.interfaces import TranslationModel
 from minitransformer.pretrained import is_published
-from minitransformer.pretrained.vocabulary import ForTranslation
-from minitransformer.progress import Progress
+from minitransformer.pretrained.for_translation import ForTranslation, note_open_choice
+from minitransformer.progress import Meter, Progress
 from minitransformer.runs.folder import RunFolder
 from minitransformer.runs.settings import stored_config
-from minitransformer.scoring.bleu_chrf import Scores, check_references, check_tokenize, score
 from minitransformer.tasks.common.building import ModelMaker
 from minitransformer.tasks.common.line_warnings import LineWarnings
 from minitransformer.tasks.common.overlap import training_pairs
+from minitransformer.tasks.common.own_tokenizer import target_ids
 from minitransformer.tasks.common.trained import Trained, check_search, check_text, folder_of
-from minitransformer.user_code import Keywords
+from minitransformer.tasks.translation.evaluation import Evaluation, ReferenceSet
+from minitransformer.tasks.translation.lengths import (
+    Sentence,
+    add_cuts,
+    add_paragraphs,
+    length_limits,
+)
+from minitransformer.tasks.translation.pair_scores import TokenScore, token_log_probabilities
+from minitransformer.tasks.translation.saving import save_run
+from minitransformer.user_code import Keywords, write_keywords
 
 __all__ = ["AttentionMaps", "Scored", "Translator"]
-
-_EXTRA_LENGTH = 50  # the paper lets an output be this much longer than its input
-_SHORT = 0.8  # an output this much shorter than its input may have left a sentence out
-_SPLIT = "`translate --split-sentences` (split_sentences=True) takes a line sentence by sentence."
 
 
 class Scored(NamedTuple):
     text: str
     score: float  # log P over the length penalty
-
-
-class _Sentence(NamedTuple):
-    ids: list[int]  # all of them, even if the model saw fewer
-    found: list[Hypothesis]
 
 
 class AttentionMaps(NamedTuple):
@@ -69,6 +70,7 @@ class Translator(Trained[TranslationModel, interfaces.Tokenizer]):
     task_name, _example = "translation", "google-t5/t5-small"
     _suits_card = True  # until a layer turns out to need the search on the host
     _shortlist: Shortlist | None = None
+    _keywords: Keywords = None  # those that its run built the model with
 
     @classmethod
     def load(
@@ -85,7 +87,9 @@ class Translator(Trained[TranslationModel, interfaces.Tokenizer]):
         precision: Precision = "auto",
         shortlist: bool = False,
     ) -> Self:
-        """Open a run, with any `model` and `tokenizer` of your own, or T5, which is told `to`.
+        """Open a run, with any `model` and `tokenizer` of your own, or a published model.
+
+        `to` names the language for a T5 or a Marian that writes several.
 
         On a GPU, "auto" translates in 16 bits, unless the run was trained with "float32".
         With `shortlist`, a CPU scores only the tokens that each sentence is likely to need.
@@ -103,15 +107,33 @@ class Translator(Trained[TranslationModel, interfaces.Tokenizer]):
         plan = pick_plan(where, kind, precision, graphs, head, say, insist=kind == kernels)
         translator = cls(network.to(where), vocabulary, kernels=kind, threads=threads)
         translator.gpu_plan, translator.run_folder = plan, folder_of(run)
+        translator._keywords = write_keywords(trained_with.set, set)
         if to is not None:
             if not isinstance(vocabulary, ForTranslation):
-                raise UserError("--to is for T5. A run translates into the language it learned.")
+                raise UserError(
+                    "--to is for T5 and Marian. A run translates into the language it learned."
+                )
             vocabulary.choose(to)
+        elif is_published(run):
+            note_open_choice(vocabulary, say)
         if shortlist and where == "cuda":
             say("Note: --shortlist is for the CPU. The GPU scores every token.")
         elif shortlist:
             translator._shortlist = translator._read_shortlist()
         return translator
+
+    @staticmethod
+    def ensemble(members: Iterable["Translator | str | os.PathLike[str]"]) -> "Translator":
+        """Translators or runs with one vocabulary, as one that averages their probabilities."""
+        if isinstance(members, str | os.PathLike | Translator) or not (given := list(members)):
+            raise UserError("An ensemble takes a list of translators or runs.")
+        loaded = [m if isinstance(m, Translator) else Translator.load(m) for m in given]
+        return loaded[0]._with(loaded[1:])
+
+    def _with(self, others: list["Translator"]) -> "Translator":
+        from minitransformer.tasks.translation.ensemble import Ensemble  # it is a subclass
+
+        return Ensemble([self, *others], self._kernels, self._threads)
 
     def _read_shortlist(self) -> Shortlist:
         if not (self.run_folder and isinstance(self.tokenizer, Tokenizer)):
@@ -176,18 +198,57 @@ class Translator(Trained[TranslationModel, interfaces.Tokenizer]):
         *,
         tokenize: str | None = None,
         lowercase: bool = False,
-    ) -> Scores:
-        """Translate `sources`, and score them with sacrebleu's BLEU and chrF."""
-        sources, references = as_texts(sources, "sources"), as_texts(references, "references")
-        if len(sources) != len(references):
-            raise UserError(
-                f"{len(sources)} sources cannot pair with {len(references)} references."
-            )
-        check_references(references)
-        check_tokenize(tokenize)
-        outputs = self.translate(sources, beam, alpha, batch_size)
-        self._warn_if_trained_on(sources)
-        return score(outputs, references, tokenize=tokenize, lowercase=lowercase, say=self._say)
+        more_references: Iterable[Sequence[str]] = (),
+        group: bool = False,
+    ) -> Evaluation:
+        """Translate `sources`, and score them with sacrebleu's BLEU and chrF.
+
+        Each of `more_references` is a list like `references`. With `group`, the rows that share a
+        source count as one sentence, which has all their references.
+        """
+        test = ReferenceSet(sources, references, more_references, group)
+        scorer = test.scorer(tokenize, lowercase, self._say)
+        outputs = self.translate_test_set(test.sources, beam, alpha, batch_size)
+        return Evaluation.of(test, outputs, scorer)
+
+    def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
+        """log P(target | source) for each pair, or NaN if it is too long for the model."""
+        return [sum(log_p for _, log_p in own) for own in self.score_tokens(sources, targets)]
+
+    def score_tokens(
+        self, sources: Sequence[str], targets: Sequence[str]
+    ) -> list[list[TokenScore]]:
+        """The same for each subword of each target, and for its end: `(token, log_p)`."""
+        sources, targets = as_texts(sources, "sources"), as_texts(targets, "targets")
+        if len(sources) != len(targets):
+            raise UserError(f"{len(sources)} sources cannot pair with {len(targets)} targets.")
+        vocabulary, warnings = self._vocabulary, self.line_warnings or LineWarnings(self._say)
+        pairs = list(zip(vocabulary.encode(sources), target_ids(vocabulary, targets), strict=True))
+        fitting = [i for i, pair in enumerate(pairs) if max(map(len, pair)) <= self._room]
+        found = dict(zip(fitting, self.score_ids([pairs[i] for i in fitting]), strict=True))
+        self._add_lost(warnings, [f"{s} {t}" for s, t in zip(sources, targets, strict=True)])
+        warnings.add(
+            f"a pair with over {self._room:,} subwords on a side scores nan",
+            "The score of a part would not be that of the whole. Split it into sentences.",
+            sources,
+            (i for i in range(len(pairs)) if i not in found),
+        )
+        warnings.end_chunk(len(pairs))
+        tokens = (vocabulary.pieces([*ids, vocabulary.specials.end]) for _, ids in pairs)
+        return [
+            [*map(TokenScore, own, found[i].tolist() if i in found else repeat(math.nan))]
+            for i, own in enumerate(tokens)
+        ]
+
+    def save(
+        self,
+        out: str | os.PathLike[str],
+        *,
+        model: ModelMaker | str | None = None,
+        set: Keywords = None,
+    ) -> None:
+        """Write a new run folder. `model` and `set` build the model, if its class does not."""
+        save_run(self.model, self.tokenizer, out, model, set, self._keywords)
 
     def attention(self, sentence: str) -> AttentionMaps:
         """Translate one sentence, and return where every head looked."""
@@ -209,18 +270,19 @@ class Translator(Trained[TranslationModel, interfaces.Tokenizer]):
 
     def _translate(
         self, lines: list[str], n: int, beam: int, alpha: float, batch_size: int, split: bool
-    ) -> list[list[_Sentence]]:
+    ) -> list[list[Sentence]]:
         """The sentences of each line, searched together. Unless `split`, a line is one sentence."""
         warnings = self.line_warnings or LineWarnings(self._say)
         texts = self._split(lines, warnings) if split else [[line] for line in lines]
         sources = self._vocabulary.encode([text for own in texts for text in own])
         found = self.search_ids([ids[: self._room] for ids in sources], beam, alpha, n, batch_size)
-        sentences = map(_Sentence, sources, found)
+        sentences = map(Sentence, sources, found)
         results = [list(islice(sentences, len(own))) for own in texts]
         self._add_lost(warnings, lines)
-        self._add_cut(warnings, lines, results, split)
+        ours, end = not isinstance(self.tokenizer, ForTranslation), self._vocabulary.specials.end
+        add_cuts(warnings, lines, results, self._room, end, ours, split)
         if not split:
-            self._add_paragraphs(warnings, lines, results)
+            add_paragraphs(warnings, lines, results, self._text)
         warnings.end_chunk(len(lines))
         return results
 
@@ -237,51 +299,27 @@ class Translator(Trained[TranslationModel, interfaces.Tokenizer]):
         )
         return [[part for own in line for part in own] for line in parts]
 
-    def _add_cut(
-        self, warnings: LineWarnings, lines: list[str], results: list[list[_Sentence]], split: bool
-    ) -> None:
-        room, end = self._room, self._vocabulary.specials.end
-        sentences = [(i, sentence) for i, line in enumerate(results) for sentence in line]
-        ours = not isinstance(self.tokenizer, ForTranslation)
-        limit = f"the run's --max-length, {room + 1:,}" if ours else f"T5's {room + 1:,}"
-        remedy = "" if split else f" {_SPLIT}"
-        warnings.add(
-            f"cut from a longer input to {room:,} subwords",
-            f"The rest was not translated: the limit is {limit}.{remedy}",
-            lines,
-            (i for i, sentence in sentences if len(sentence.ids) > room),
-        )
-        warnings.add(
-            "the translation was cut at its length limit",
-            f"That is the input's subwords + {_EXTRA_LENGTH}, up to {limit}. If it repeats itself, "
-            f"try another --beam or a lower --alpha, or train for longer.{remedy}",
-            lines,
-            (i for i, s in sentences if any(h.tokens[-1] != end for h in s.found)),
-        )
-
-    def _add_paragraphs(
-        self, warnings: LineWarnings, lines: list[str], results: list[list[_Sentence]]
-    ) -> None:
-        """A model that learned from single sentences stops after about one."""
-
-        def shrank(line: str, sentence: _Sentence) -> bool:
-            if not sentence.found or (count := count_sentences(line)) < 2:
-                return False
-            output = self._text(best := sentence.found[0])
-            # Characters mislead between scripts, and subwords where the vocabulary favours one.
-            ratio = min(len(output) / len(clean(line)), len(best.tokens) / len(sentence.ids))
-            return ratio < _SHORT and count_sentences(output) < count
-
-        warnings.add(
-            "several sentences went in and fewer came out",
-            f"The model translates one sentence at a time. {_SPLIT}",
-            lines,
-            (i for i, (sentence,) in enumerate(results) if shrank(lines[i], sentence)),
-        )
-
     def _text(self, hypothesis: Hypothesis) -> str:
         end = self._vocabulary.specials.end
         return self._vocabulary.decode([token for token in hypothesis.tokens if token != end])
+
+    def translate_test_set(
+        self, sources: list[str], beam: int, alpha: float, batch_size: int
+    ) -> list[str]:
+        outputs = self.translate(sources, beam, alpha, batch_size)
+        self._warn_if_trained_on(sources)
+        return outputs
+
+    def score_ids(self, pairs: list[tuple[list[int], list[int]]]) -> list[np.ndarray]:
+        device, meter = device_of(self.model.parameters()[0].data), self.meter
+        done = (meter or Meter(self._say, len(pairs))).add
+        with no_grad(), use_kernels(self._kernels), workers(self._threads, device) as pool:
+            return token_log_probabilities(self.model, self._vocabulary, pairs, pool, done)
+
+    def step_maker(self) -> Callable[[list[list[int]]], Step]:
+        """For an ensemble: from a batch of sources, to a step that gives this model's logits."""
+        cached, ids = self._use_cache, self._vocabulary.specials
+        return lambda sources: NextLogits(self.model, sources, (), cached, ids)
 
     def search_ids(
         self, sources: list[list[int]], beam: int, alpha: float, n: int, batch_size: int
@@ -292,7 +330,7 @@ class Translator(Trained[TranslationModel, interfaces.Tokenizer]):
 
         def search(rows: list[int]) -> list[list[Hypothesis]]:
             batch = [sources[i] for i in rows]
-            limits = [min(len(source) + _EXTRA_LENGTH, most) for source in batch]
+            limits = length_limits(batch, most)
             if on_card and self._suits_card:
                 try:
                     return on_card(batch, limits)

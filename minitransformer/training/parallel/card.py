@@ -71,7 +71,8 @@ class CardGradients:
         tokens, before = sum(batch.tokens for batch in batches), [0, *accumulate(map(len, batches))]
         for batch, sentences in ((batches[i], before[i]) for i in chosen):
             shape, draw = self._shape_for(batch), draw_for(step, self.seed, sentences)
-            work, inputs = partial(self._add_gradients, shape), _pack(batch, shape, draw, tokens)
+            work = partial(self._add_gradients, shape, batch.padding)
+            inputs = _pack(batch, shape, draw, tokens)
             if self.graphs and self._replays:
                 self.graphs.run(shape, work, inputs)  # a shape's first call always runs in Python
                 if self.model.figures:
@@ -92,11 +93,11 @@ class CardGradients:
             B = bucket(B)
         return B, S, T
 
-    def _add_gradients(self, shape: _Shape, inputs: Array) -> None:
+    def _add_gradients(self, shape: _Shape, padding: int, inputs: Array) -> None:
         """What a graph holds: one micro-batch, forward and backward."""
         header, lengths, source, target, labels = _parts(inputs, shape)
         # Even `tokens` is an array, or a loss that used it would be frozen at the first value.
-        batch = Batch(source, lengths, target, labels, tokens=header[2])
+        batch = Batch(source, lengths, target, labels, tokens=header[2], padding=padding)
         share = 1 / header[3].astype(self._loss.dtype)
         with (
             mixed_precision(self.plan, self._copies),
@@ -135,6 +136,7 @@ def _pack(batch: Batch, shape: _Shape, draw: np.ndarray, step_tokens: int) -> np
     header, lengths, *parts = _parts(inputs, shape)
     header[:] = *draw.view(np.int32), batch.tokens, step_tokens
     lengths[:], lengths[: len(batch)] = 1, batch.source_lengths
+    parts[-1][:] = batch.padding
     for part, ids in zip(parts, (batch.source, batch.target, batch.labels), strict=True):
         part[: len(batch), : ids.shape[1]] = ids
     return inputs

@@ -92,7 +92,7 @@ def test_subwords_that_are_spelt_alike_are_one_guess(runs):
 
 def test_masking_follows_berts_shares():
     texts = [np.arange(100, 300, dtype="u2")] * 100
-    batch = task_for("bert").batch([], texts, 10_000, np.random.default_rng(0))
+    batch = task_for("bert").batch([], texts, range(10_000), np.random.default_rng(0))
     shown = np.take_along_axis(batch.source, batch.target, 1)
     assert batch.tokens == 3000 and (batch.labels == batch.target + 100).all()
     shares = [(shown == 4).mean(), (shown == batch.labels).mean()]
@@ -181,7 +181,7 @@ def test_the_commands(runs, rhyme, tmp_path, capsys):
             ["train-lm", "--out", "new", "--kind", "gpt", "--init-from", "llama"],
             "become gpt",
         ),
-        (["train-lm", "--out", "new", "--init-from", "some/model"], "takes one of your runs"),
+        (["train-lm", "--out", "new", "--init-from", "runs/gone"], "takes one of your runs"),
         (["train-lm", "--out", "new", "--train", "x", "--max-length", "2048"], "does not fit"),
         (["train-lm", "--out", "new", "--train", "short.txt"], "too short to hold any out"),
         (["generate", "gpt2"], "with its owner, as in openai-community/gpt2"),
