@@ -36,19 +36,20 @@ def ours(run: str, beam: int, **options: Any) -> _Translate:
 
 def rival(run: str, folder: str, beam: int, kind: str, workers: int, batch: int) -> _Translate:
     import ctranslate2
+    import sentencepiece
 
-    translator = mt.Translator.load(run, device="cpu")
-    tokenizer, most = translator.tokenizer, translator.model.config.max_length
+    most = mt.Translator.load(run, device="cpu").model.config.max_length
+    tokenizer = sentencepiece.SentencePieceProcessor(model_file=f"{folder}/tokenizer.model")
     threads = {"inter_threads": workers, "intra_threads": usable_cores() // workers}
     engine = ctranslate2.Translator(folder, compute_type=kind, **threads)
 
     def translate(sentences: list[str]) -> list[str]:
-        sources = [list(map(str, ids)) for ids in tokenizer.encode(sentences)]
+        sources = [tokenizer.encode(sentence, out_type=str) for sentence in sentences]
         longest = min(max(map(len, sources)) + 50, most)
         found = engine.translate_batch(
             sources, max_batch_size=batch, beam_size=beam, max_decoding_length=longest
         )
-        return [tokenizer.decode([int(t) for t in f.hypotheses[0] if t.isdigit()]) for f in found]
+        return [tokenizer.decode(f.hypotheses[0]) for f in found]
 
     return translate
 
@@ -106,10 +107,9 @@ def main(
     sources, references = map(list, zip(*read_corpus(test).pairs, strict=True))
     if against:
         return compare(run, sources, beam, turns, against)
-    from benchmarks.ctranslate2_twin import export
 
     with tempfile.TemporaryDirectory() as folder:
-        export(mt.Translator.load(run, device="cpu"), Path(folder))
+        mt.export(run, to="ctranslate2", out=folder)
         makers = {"ours": partial(ours, run, beam)}
         makers["ours, --shortlist"] = partial(ours, run, beam, shortlist=True)
         settings = (1, 64), *((usable_cores(), batch) for batch in (16, 32, 64, 128))

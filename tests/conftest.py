@@ -8,11 +8,25 @@ import pytest
 from hypothesis import settings
 
 import minitransformer as mt
+from minitransformer.cli import main
 from tests.corpus import MICRO, PAIRS, write_aligned
 from tests.manual import ROOT, Shell, install_and_run_demo
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def cli(capsys):
+    def cli(*words):
+        try:
+            main([str(word) for word in words])
+            status = 0
+        except SystemExit as stop:
+            status = stop.code
+        return status, *capsys.readouterr()
+
+    return cli
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ from tests.manual import ROOT, blocks
 
 pytestmark = pytest.mark.slow
 HOW_TOS = [f"docs/{page.name}" for page in sorted(ROOT.glob("docs/howto-*.md"))]
+HOW_TOS.remove(REPORT := "docs/howto-report.md")
 
 
 def test_the_demo_learns_its_grammar(demo):
@@ -37,3 +38,17 @@ def test_a_how_to_runs_from_top_to_bottom(after_demo, page):
     examples = blocks(page, "python")
     (after_demo.home / "page.py").write_text("\n".join([*examples, "print('end')"]), "utf-8")
     assert examples and after_demo([sys.executable, "page.py"]).endswith("end\n")
+
+
+def test_the_term_project_ends_in_a_table_with_significance(after_demo):
+    home = after_demo.home
+    (home / "shared.toml").write_text(blocks(REPORT, "toml")[0], "utf-8")
+    commands = [line for block in blocks(REPORT, "sh") for line in block.splitlines()]
+    printed = "".join(map(after_demo, commands[:-1]))
+    assert re.search(r"\| rope.de +\| +\d\d\.\d\d ± [\d.]+ \| [01]\.\d{3} \|", printed)
+    assert printed.count("another seed") == 2
+    after_demo([sys.executable, "-c", blocks(REPORT, "python")[0]])
+    assert "| ensemble of two seeds |" in (home / "report.md").read_text("utf-8")
+    pytest.importorskip("ctranslate2")
+    after_demo(commands[-1])
+    assert (home / "rope-model/model.bin").exists()

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Sequence
-from functools import reduce
 
 from minitransformer import backend, ops
 from minitransformer.autograd import Tensor
@@ -18,9 +17,11 @@ def averaged(steps: Sequence[Step], ids: Specials, blank: Collection[int]) -> St
     """Each of `steps` gives one model's logits (N, V), with no token ruled out."""
 
     def step(prefixes: list[tuple[int, ...]], parents: list[int]) -> Array:
-        each = [ops.log_softmax(Tensor(own(prefixes, parents))).data for own in steps]
-        xp, device = backend.array_module(each[0]), backend.device_of(each[0])
-        log_p = reduce(xp.logaddexp, each) - math.log(len(each))  # log(mean(p)), with no underflow
+        p: Array = sum(ops.softmax(Tensor(own(prefixes, parents))).data for own in steps) / len(
+            steps
+        )
+        xp, device = backend.array_module(p), backend.device_of(p)
+        log_p = xp.log(xp.maximum(p, 1e-37))  # float32 holds little less
         rows, tokens = (backend.to_device(x, device) for x in banned_logits(prefixes, ids, blank))
         log_p[rows, tokens] = -math.inf
         return log_p

@@ -83,7 +83,8 @@ class NextLogits(NextToken):
     """The logits themselves, with no token ruled out."""
 
     def _scores(self, states: Tensor, prefixes: list[tuple[int, ...]]) -> Array:
-        return self._logits(states)
+        table = None if self._whole else output_table(self._model)
+        return self._logits(states) if table is None else states.data @ table.T
 
 
 def banned_logits(

@@ -35,9 +35,6 @@ class PublishedVocabulary(ABC):
     def to_bytes(self) -> bytes:
         return pack(self.title, self.files())
 
-    def unknown_characters(self, characters: Iterable[str]) -> list[str]:
-        return self.lost_characters(characters)
-
     @abstractmethod
     def lost_characters(self, texts: Iterable[str]) -> list[str]: ...
 

@@ -1,21 +1,7 @@
 import pytest
 
 import minitransformer as mt
-from minitransformer.cli import main
 from tests.corpus import MICRO
-
-
-@pytest.fixture
-def cli(capsys):
-    def cli(*words):
-        try:
-            main([str(word) for word in words])
-            status = 0
-        except SystemExit as stop:
-            status = stop.code
-        return status, *capsys.readouterr()
-
-    return cli
 
 
 @pytest.fixture(scope="session")

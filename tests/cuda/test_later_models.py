@@ -6,6 +6,8 @@ import pytest
 import minitransformer as mt
 from minitransformer.backend.precision import Plan
 from minitransformer.config import KINDS
+from minitransformer.data.batching import marked_batch
+from minitransformer.data.tokenizer import Specials
 from tests.cuda import toys
 from tests.cuda.cards import require
 
@@ -13,12 +15,20 @@ pytestmark = pytest.mark.gpu
 plain_and_fused = pytest.mark.parametrize("kernels", ["plain", "fused"])
 _TEXTS = [[4, 5, 6, 7], [8, 9]], [[9, 9, 4, 10], [5, 6]]
 _PAIRS = [mt.Batch.of(texts, texts[::-1]) for texts in _TEXTS]
+_MARKED = [marked_batch(t, t[::-1], Specials(1, 0, (1,))) for t in _TEXTS]  # id 0 is the end
 MODELS = {  # the class, its settings, its batches, and a kernel that it must use
     "llama": (mt.GPT, KINDS["llama"], [mt.Batch.continuing(t) for t in _TEXTS], "rotate_f32"),
     "bert": (
         mt.BERT,
         KINDS["bert"],
         [mt.Batch.blanks(texts, [[0, 3], [1]], [[5, 6], [7]]) for texts in _TEXTS],
+        "gelu_f32",
+    ),
+    "marian": (mt.Marian, {"activation": "swish", "norm": "post"}, _MARKED, "attention_backward"),
+    "untied": (
+        mt.Transformer,
+        {"activation": "geglu", "tie_embeddings": False},
+        _MARKED,
         "gelu_f32",
     ),
     "alibi": (mt.Transformer, {"positions": "alibi"}, _PAIRS, "attention_backward"),
@@ -72,3 +82,21 @@ def test_using_each_model(card, kernels):
     (texts, numbers), (cpu_texts, cpu_numbers) = use("cuda"), use("cpu")
     assert texts == cpu_texts
     np.testing.assert_allclose(numbers, cpu_numbers, atol=1e-5)
+
+
+def test_an_ensemble_pair_scores_and_saving(card, tmp_path):
+    tokenizer = mt.Tokenizer.train(toys.ENGLISH + toys.GERMAN, 40)
+    config = mt.ModelConfig(**toys.SHAPE, vocab_size=len(tokenizer), tie_embeddings=False)
+
+    def use(device):
+        models = (kind(config, np.random.default_rng(0)) for kind in (mt.Transformer, mt.Marian))
+        members = [mt.Translator(model.to(device), tokenizer) for model in models]
+        members[1].save(tmp_path / device)
+        saved = mt.Translator.load(tmp_path / device, device="cpu")
+        everyone = [*members, mt.Translator.ensemble(members), saved]
+        texts = [each.translate(["a dog"], beam=2) for each in everyone]
+        return texts, [each.score(toys.ENGLISH[:2], toys.GERMAN[:2]) for each in everyone]
+
+    (texts, scores), (cpu_texts, cpu_scores) = use("cuda"), use("cpu")
+    assert texts == cpu_texts
+    np.testing.assert_allclose(scores, cpu_scores, rtol=1e-4)

@@ -220,3 +220,16 @@ def test_ranks_share_figures_and_a_callbacks_weights_and_refuse_its_other_change
     assert_same_training(tmp_path / "mpi", train(**SETTINGS, **own, accumulate=2))
     rows = metrics(tmp_path / "mpi")
     assert [row["again"] for row in rows] == pytest.approx([row["loss"] for row in rows], 1e-6)
+
+
+@slow
+def test_a_published_model_on_two_ranks(tmp_path):
+    from tests.pretrained.test_fine_tuning import PAIRS, STORED, write_aligned
+
+    files, start = write_aligned(tmp_path, PAIRS), STORED / "marian"
+    settings = {"init_from": start, "max_steps": 4, "batch_tokens": 200, "threads": 1}
+    flags = "--train", *files, "--out", tmp_path / "two", *as_flags(settings)
+    status, output = finish(2, "-m", "minitransformer", "train", *flags)
+    assert status == 0, output
+    mt.train(out=tmp_path / "one", train=files, accumulate=2, **settings)
+    assert_same_training(tmp_path / "two", tmp_path / "one")

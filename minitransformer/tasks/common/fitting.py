@@ -17,7 +17,7 @@ from minitransformer.hardware.mpi import Ranks, launched
 from minitransformer.hardware.threads import workers
 from minitransformer.interfaces import TextModel
 from minitransformer.models.size import check_memory
-from minitransformer.pretrained import Published, is_published
+from minitransformer.pretrained import Published
 from minitransformer.progress import Progress
 from minitransformer.runs.folder import RunFolder
 from minitransformer.runs.settings import first_ranks, named_settings, resolve, stored_config
@@ -226,12 +226,11 @@ def _named_model(
     """The one in this command. Failing that, T5 or Marian if that is what it goes on from."""
     if job.maker is not None or "model" in named:
         return named["model"] if job.maker is None else job.maker
-    run, name = folder.path if folder.config_path.exists() else named.get("init_from"), None
-    if isinstance(run, str | os.PathLike):
-        if job.published and not folder.config_path.exists():
-            name = job.published.model_type if is_published(run) else None
-        with suppress(UserError):  # there is more to say about a bad run later
-            name = name or stock_name(RunFolder(run), job.task.product.task_name)
+    run = folder.path if folder.config_path.exists() else named.get("init_from")
+    name = job.published and job.published.model_type
+    with suppress(UserError):  # there is more to say about a bad run later
+        if isinstance(run, str | os.PathLike):
+            name = stock_name(RunFolder(run), job.task.product.task_name) or name
     return name if name in ("t5", "marian") else None
 
 

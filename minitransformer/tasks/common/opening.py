@@ -8,6 +8,8 @@ from minitransformer import interfaces
 from minitransformer.errors import UserError
 from minitransformer.interfaces import TextModel
 from minitransformer.models.size import check_memory
+from minitransformer.pretrained import Published
+from minitransformer.pretrained.bundle import is_bundle
 from minitransformer.progress import Progress
 from minitransformer.runs.folder import RunFolder
 from minitransformer.runs.settings import stored_config
@@ -48,7 +50,9 @@ class StoredModel:
     def open(self, model: ModelMaker | str | None = None, keywords: Keywords = None) -> TextModel:
         """The named model, or else ours, with these weights, if it computes what the run's did."""
         folder, task, size = self.folder, self.task, len(self.tokenizer)
-        maker = Maker.of(stock_name(folder, task) if model is None else model, task)
+        if model is None and not (model := stock_name(folder, task)):
+            model = self._published_class()
+        maker = Maker.of(model, task)
         same_name = maker.has_name_of(folder.read_config())
         if self.probe is None and not same_name:
             raise other_model(folder, maker)
@@ -76,6 +80,11 @@ class StoredModel:
                 f"agree on {self.probe['length']} tokens, but longer inputs were not compared."
             )
         return network
+
+    def _published_class(self) -> Any:
+        """A run that began with a published model may have changed only that one's loss."""
+        stored = self.tokenizer.to_bytes()
+        return Published.stored(stored).family.model if is_bundle(stored) else None
 
 
 def other_model(folder: RunFolder, maker: Maker, why: str = "") -> UserError:

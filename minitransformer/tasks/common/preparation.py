@@ -210,13 +210,26 @@ def check_coverage(pairs: Spool, sides: tuple[int, ...], tokenizer: Tokenizer, s
     for side in sides:
         name = ("source", "target")[side] if len(sides) > 1 else "text's"
         counts = Counter(chain.from_iterable(Sentences(pairs, (side,))))
-        unknown = tokenizer.unknown_characters(c for c, _ in counts.most_common())
+        if isinstance(tokenizer, PublishedVocabulary):  # it may know a character only in a word
+            lost = tokenizer.lost_characters(_with_new_characters(Sentences(pairs, (side,))))
+            unknown = sorted(lost, key=lambda c: -counts[c])
+        else:
+            unknown = tokenizer.unknown_characters(c for c, _ in counts.most_common())
         share = sum(counts[c] for c in unknown) / counts.total()
-        finding = f"vocabulary lacks {share:.1%} of the {name} characters: {' '.join(unknown[:10])}"
+        amount = f"{share:.1%}" if share >= 0.001 else "under 0.1%"
+        finding = f"vocabulary lacks {amount} of the {name} characters: {' '.join(unknown[:10])}"
         if share > 0.2:
             raise UserError(f"The --init-from run's {finding}. Train without --init-from.")
         if unknown:
             say(f"Warning: the inherited {finding}")
+
+
+def _with_new_characters(texts: Iterable[str]) -> Iterator[str]:
+    seen: set[str] = set()
+    for text in texts:
+        if not seen.issuperset(text):
+            seen.update(text)
+            yield text
 
 
 def shorten(text: str, width: int = 110) -> str:

@@ -139,6 +139,15 @@ def _spec(specs: Any, config: ModelConfig, weights: Weights) -> Any:
     layers = config.layers, config.decoder_depth
     spec = specs.TransformerSpec.from_config(layers, config.heads, **options)
     spec.config.add_source_eos, spec.config.layer_norm_epsilon = True, config.norm_eps
+    if config.positions == "rope":  # `from_config` has no way to ask for it
+        for layer in (*spec.encoder.layer, *spec.decoder.layer):
+            layer.self_attention = specs.attention_spec.MultiHeadAttentionSpec(
+                self_attention=True,
+                rms_norm=options["rms_norm"],
+                rotary_dim=config.d_model // config.heads,
+                rotary_interleave=False,
+                rotary_base=config.rope_base,
+            )
     table, fill = weights["embedding.table"], _Filler(config, weights)
     spec.encoder.embeddings[0].weight = spec.decoder.embeddings.weight = table
     spec.decoder.projection.weight = weights.get("embedding.output", table)
@@ -165,9 +174,6 @@ class _Filler:
         for i, layer in enumerate(theirs.layer):
             at, own, ffn = f"{name}.{i}", layer.self_attention, layer.ffn
             self._sublayer(own, own.linear, f"{at}.self_attention", "query key value", "output")
-            if config.positions == "rope":
-                own.rotary_dim = np.int32(config.d_model // config.heads)
-                own.rotary_interleave, own.rotary_base = False, np.float32(config.rope_base)
             if name == "decoder":
                 cross, groups = layer.attention, ["query", "key value", "output"]
                 self._sublayer(cross, cross.linear, f"{at}.cross_attention", *groups)
