@@ -63,7 +63,10 @@ def _mistakes(model: TextModel, twin: TextModel, task: str, batch: Batch) -> Ite
     total, labels = loss(), _padded(batch.labels, batch.padding)
     padded = {"target": _padded(batch.target), "labels": labels}
     if not _differ(total, loss()) and _differ(total, loss(**padded)):
-        yield "counts padding in its loss. Give cross_entropy ignore=batch.padding, and mask any other term."
+        yield (
+            "counts padding in its loss. Give cross_entropy ignore=batch.padding, and mask any "
+            "other term."
+        )
     if task in ("translation", "parsing") and model.config.positions in ("rope", "alibi"):
         words = probe_ids(model.config, 8)
         turned = logits(Batch.of([words, np.roll(words, 3)], [words, words])).numpy()
