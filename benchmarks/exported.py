@@ -11,6 +11,7 @@ import cyclopts
 
 import minitransformer as mt
 from minitransformer.data.text import read_lines
+from minitransformer.progress import Progress
 
 _ENDINGS = {  # each goes on from the README's program
     "ctranslate2": "outputs = translate(job['lines'])",
@@ -47,6 +48,9 @@ def agreement(run: str | Path, to: str, lines: list[str], python: str | Path) ->
         command = [Path(python).absolute(), "-I", "-X", "utf8", "-c", program]
         printed = subprocess.check_output(command, input=json.dumps(job).encode(), cwd=folder)
     theirs, wanted = json.loads(printed.splitlines()[-1]), ours.translate(lines, beam=1)
+    for number, (got, want) in enumerate(zip(theirs, wanted, strict=True), 1):
+        if got != want:
+            Progress().say(f"Line {number}:\n  ours    {want}\n  theirs  {got}")
     return sum(a == b for a, b in zip(theirs, wanted, strict=True)), len(set(wanted))
 
 

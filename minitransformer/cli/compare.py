@@ -55,6 +55,8 @@ def compare(
     from minitransformer.tasks.translation.evaluation import ReferenceSet
     from minitransformer.tasks.translation.translator import Translator
 
+    if not systems:
+        raise UserError("Name the runs, or the files of translations, before --test.")
     sources, references = layout.read(test)
     options = scoring.keywords(test, sources, layout.encoding)
     rows = ReferenceSet(sources, references, options["more_references"], scoring.group)

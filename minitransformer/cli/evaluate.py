@@ -11,6 +11,7 @@ from minitransformer.cli.overwriting import check_output
 from minitransformer.cli.references import Files, Layout, Scoring, line_warnings
 from minitransformer.cli.search import Ensemble, Search
 from minitransformer.config import Precision
+from minitransformer.errors import UserError
 from minitransformer.files import atomic_write
 
 __all__ = ["evaluate"]
@@ -28,6 +29,7 @@ def evaluate(
     worst: int = 0,
     ensemble: Ensemble = None,
     to: str | None = None,
+    prefix: str | None = None,
     scoring: Scoring = _SCORING,
     layout: Layout = _LAYOUT,
     precision: Precision = "auto",
@@ -51,6 +53,8 @@ def evaluate(
         Also list this many sentences, those with the lowest chrF.
     to
         For a published model that writes several languages, which; T5's default is de.
+    prefix
+        In place of --to: the words to put before each source.
     precision
         On a GPU, auto takes 16 bits, unless the run was trained with --precision float32.
     shortlist
@@ -60,11 +64,13 @@ def evaluate(
     from minitransformer.scoring.breakdown import check_count
 
     check_count(worst, "--worst")
+    if str(save) == "-":
+        raise UserError("--save takes a file. `translate` writes to standard output.")
     inputs = {"test": test, "reference": scoring.reference, "ensemble": ensemble}
     check_output(save, run, chosen.model, flag="--save", **inputs)
     sources, references = layout.read(test)
     options = scoring.keywords(test, sources, layout.encoding)
-    loading: Any = {"to": to, "precision": precision, "shortlist": shortlist}
+    loading: Any = {"to": to, "prefix": prefix, "precision": precision, "shortlist": shortlist}
     with atomic_write(save.expanduser()) if save else nullcontext() as file:
         translator = search.load_translator(run, ensemble, chosen, **loading)
         translator.line_warnings = line_warnings(test, scoring.group)

@@ -18,6 +18,7 @@ _Named = Iterator[tuple[Any, str]]  # paths or open streams, each with what it i
 _DATA = "train", "valid", "extra", "test", "reference", "systems"
 _MODEL_FILES = (  # of a run, an ablation or a published model
     *("config.json", "tokenizer.model", "metrics.jsonl", "result.json", "ablation.json"),
+    *("tokens.bin", "tokens.json"),
     *("generation_config.json", "preprocessor_config.json", "special_tokens_map.json"),
     *("tokenizer.json", "tokenizer_config.json", "added_tokens.json"),
     *("processor_config.json", "adapter_config.json"),

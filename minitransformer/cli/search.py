@@ -84,8 +84,9 @@ def flags_for(run: Path | str, choices: Sequence[ModelFlags]) -> ModelFlags:
     from minitransformer.runs.folder import RunFolder
     from minitransformer.tasks.common.building import Maker, stock_name
 
+    makers = {chosen: Maker.of(chosen.model) for chosen in choices}  # a mistyped one fails here
     if is_published(run) or stock_name(folder := RunFolder(run), "translation"):
         return STOCK_MODEL
-    named = [c for c in choices if Maker.of(c.model).has_name_of(folder.read_config())]
-    typed = [c for c in named if Maker.of(c.model).typed == folder.model_option()]
+    named = [c for c in choices if makers[c].has_name_of(folder.read_config())]
+    typed = [c for c in named if makers[c].typed == folder.model_option()]
     return [*typed, *named, STOCK_MODEL][0]

@@ -25,6 +25,7 @@ def translate(
     split_sentences: bool = False,
     ensemble: Ensemble = None,
     to: str | None = None,
+    prefix: str | None = None,
     encoding: str | None = None,
     precision: Precision = "auto",
     shortlist: bool = False,
@@ -47,6 +48,8 @@ def translate(
         For paragraphs: translate each sentence of a line alone, and join the results.
     to
         For a published model that writes several languages, which; T5's default is de.
+    prefix
+        In place of --to: the words to put before each source.
     encoding
         The input's encoding, if not UTF-8 or UTF-16.
     precision
@@ -56,7 +59,7 @@ def translate(
     """
     count, number = 1 if n_best is None else n_best, 0
     how = count, search.beam, search.alpha, search.batch_size
-    loading: Any = {"to": to, "precision": precision, "shortlist": shortlist}
+    loading: Any = {"to": to, "prefix": prefix, "precision": precision, "shortlist": shortlist}
     with answer_lines(run, chosen.model, input, output, encoding, ensemble) as (chunks, write):
         translator = search.load_translator(run, ensemble, chosen, count, **loading)
         for chunk in as_one_input(translator, chunks, input):

@@ -79,11 +79,17 @@ def _common_task(folders: list[RunFolder]) -> str:
                 f"{folders[0].path} is a run for {tasks[0]} and {folder.path} one for {task}, so "
                 "their curves cannot share a picture."
             )
-    if len({f.tokenizer_hash for f in folders if f.tokenizer_path.is_file()}) > 1:
+    if len({_vocabulary(f) for f in folders if f.tokenizer_path.is_file()}) > 1:
         Progress().say(
             "Note: the runs' vocabularies differ, so their losses per token do not compare."
         )
     return tasks[0]
+
+
+def _vocabulary(folder: RunFolder) -> Any:
+    """A published one is stored with its prefix, which changes no token. Its size tells enough."""
+    settings, published = folder.read_config()["settings"], folder.has_published_vocabulary()
+    return settings.get("vocab_size") if published else folder.tokenizer_hash
 
 
 def _rows(folder: RunFolder, x_key: str) -> list[dict[str, Any]]:

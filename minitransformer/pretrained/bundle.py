@@ -5,6 +5,7 @@ import json
 
 from minitransformer.errors import UserError
 from minitransformer.pretrained.source import Source
+from minitransformer.runs.folder import BUNDLE
 
 __all__ = ["Bundle", "is_bundle", "pack"]
 
@@ -15,7 +16,7 @@ def pack(title: str, files: dict[str, bytes]) -> bytes:
 
 
 def is_bundle(stored: bytes) -> bool:
-    return stored.startswith(b'{"published": ')
+    return stored.startswith(BUNDLE)
 
 
 class Bundle(Source):

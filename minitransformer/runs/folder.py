@@ -18,9 +18,10 @@ from minitransformer.errors import UserError
 from minitransformer.files import PARTIAL, atomic_write, command_line
 from minitransformer.runs.tensor_files import Weights, read_notes, read_tensors, write_tensors
 
-__all__ = ["FORMAT", "RunFolder", "set_aside"]
+__all__ = ["BUNDLE", "FORMAT", "RunFolder", "set_aside"]
 
 FORMAT = 2  # format 1 has fewer settings and no probe, and is read in the same way
+BUNDLE = b'{"published": '  # how tokenizer.model starts, if it holds a published model's files
 _LOCK = ".lock"
 _SCRATCH = _LOCK, "tokens.bin", "tokens.json"  # written before the run has begun
 _LEFTOVER = re.compile(
@@ -159,6 +160,9 @@ class RunFolder:
             if not self.fits_checkpoints(proto):
                 Tokenizer(proto)  # if it is whole, the model may yet be one that goes with it
             return proto
+
+    def has_published_vocabulary(self) -> bool:
+        return self._read(self.tokenizer_path).startswith(BUNDLE)
 
     def fits_checkpoints(self, tokenizer: bytes) -> bool:
         """False if the checkpoints say that they were trained with another tokenizer."""

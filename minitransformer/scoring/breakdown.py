@@ -18,13 +18,15 @@ class Band(NamedTuple):
 
 
 def length_bands(sources: Sequence[str]) -> list[Band]:
-    """The sentences in up to four groups of about equal size, from the shortest sources up."""
+    """The sources that are not blank, in up to four groups of about equal size, shortest first."""
     unit = "words" if spaces_words(sources) else "characters"
     lengths = np.array([len(text.split() if unit == "words" else text) for text in sources])
-    ends = np.unique(np.quantile(lengths, [0.25, 0.5, 0.75, 1], method="lower"))
+    if not lengths.any():
+        return []
+    ends = np.unique(np.quantile(lengths[lengths > 0], [0.25, 0.5, 0.75, 1], method="lower"))
     bands = []
     for number in range(len(ends)):
-        rows = np.flatnonzero(ends.searchsorted(lengths) == number)
+        rows = np.flatnonzero((ends.searchsorted(lengths) == number) & (lengths > 0))
         span = "-".join(map(str, dict.fromkeys([lengths[rows].min(), lengths[rows].max()])))
         bands.append(Band(f"{span} {unit}", rows.tolist()))
     return bands

@@ -133,6 +133,22 @@ def test_every_command_opens_it(kind, tune, cli, tmp_path):
     assert "Rebuilt it" in cli("train", "--out", run, "--resume")[2]
 
 
+def test_systems_with_different_prefixes(tune, cli, tmp_path):
+    for language in ("de", "fr"):
+        tune("t5", language, to=language, max_steps=1)
+    t5, french, source = STORED / "t5", tmp_path / "fr", tmp_path / "train.en"
+    test = "--test", source, tmp_path / "train.de", "--beam", 1
+    assert "the prefixes differ" in cli("compare", t5, french, *test)[2]
+    assert "the prefixes differ" not in cli("compare", t5, french, *test, "--to", "fr")[2]
+    assert "need one prefix" in cli("evaluate", t5, "--ensemble", french, *test)[2]
+    assert (
+        "differ" not in cli("plot", "curves", tmp_path / "de", french, "-o", tmp_path / "c.png")[2]
+    )
+    asked = ("--prefix", "to French"), ("--to", "fr"), ()
+    own, named, usual = (cli("translate", t5, "-i", source, "--n-best", 1, *f)[1] for f in asked)
+    assert own == named != usual
+
+
 def test_the_recipe_replaces_any_preset(tune, tmp_path, capsys):
     tune("marian", preset="quick", lr=None, max_steps=1)
     settings = json.loads((tmp_path / "run/config.json").read_text())["settings"]

@@ -54,6 +54,12 @@ def test_a_model_is_saved_only_if_it_can_be_built_again(tmp_path):
         translator.save(out)
     with pytest.raises(mt.UserError, match=r"vocab_size=len\(tokenizer\)"):
         made(vocab_size=500).save(out)
+    (grown := made()).model.extra = mt.nn.parameter([1.0])
+    with pytest.raises(mt.UserError, match="does not build this model"):
+        grown.save(out)
+    grown.model.extra.data[0] = np.nan
+    with pytest.raises(mt.UserError, match="extra is not finite"):
+        grown.save(out)
     assert list(tmp_path.iterdir()) == []
     translator.save(out, set={"gain": 3})
     mt.Translator.load(out, model=Louder).save(tmp_path / "copy")  # which keeps the keywords

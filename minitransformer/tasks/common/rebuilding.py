@@ -3,6 +3,8 @@
 from dataclasses import fields
 from typing import Any
 
+import numpy as np
+
 from minitransformer.config import Config, ModelConfig
 from minitransformer.errors import UserError
 from minitransformer.interfaces import TextModel
@@ -26,6 +28,8 @@ def settings_of(model: TextModel, vocab_size: int, keywords: Keywords) -> Config
 def rebuilt(model: TextModel, config: Config, maker: Maker) -> Probe | None:
     """A new model from `maker` with the same weights, on the CPU, if it computes the same."""
     size, weights = config.vocab_size, model.weights()
+    if broken := [name for name, x in weights.items() if not (x < np.inf).all()]:
+        raise UserError(f"{broken[0]} is not finite: the model's training diverged.")
     twin = build(config, size, maker)
     try:  # the model may have more weights, which only its loss uses
         twin.load_weights({name: weights[name] for name in twin.weights().keys() & weights})

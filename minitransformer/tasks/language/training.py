@@ -34,7 +34,7 @@ __all__ = ["task_for", "train_lm"]
 
 _Path = str | os.PathLike[str]
 _MASK_ID = EOS + 1  # the first symbol of a vocabulary
-_LONGEST_WINDOW = 256  # for a published model, so that a batch has several to share among cores
+_LONGEST_WINDOW = 255  # for a published model, so that a batch has several to share among cores
 
 
 def train_lm(

@@ -1,13 +1,14 @@
 """Several systems on one test set: their scores, and whether the differences are real."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from minitransformer.data.arguments import WrongType, as_texts
 from minitransformer.data.text import clean
 from minitransformer.errors import UserError
 from minitransformer.files import is_hub_name
+from minitransformer.pretrained.for_translation import ForTranslation
 from minitransformer.progress import Progress, printable
 from minitransformer.scoring.breakdown import check_count, length_bands
 from minitransformer.scoring.significance import SEEDS, check_size, paired_bootstrap, verdict
@@ -67,6 +68,7 @@ def compare(
     check_size(len(test.sources))
     scorer = test.scorer(tokenize, lowercase, say)
     opened = [(name, _opened(name, system, test)) for name, system in _named(systems)]
+    _note_prefixes(opened, say)
     outputs = []  # only now that every system has been found sound
     for name, system in opened:
         if isinstance(system, Translator):
@@ -129,6 +131,17 @@ def _opened(name: str, system: _System, test: ReferenceSet) -> Translator | list
     if isinstance(system, Translator):
         return system
     return test.one_each(as_texts(system, name), name)
+
+
+def _note_prefixes(opened: list[tuple[str, Any]], say: Callable[[str], None]) -> None:
+    """A T5 that is asked for another language than the test set's would lose by a mile."""
+    tokenizers = {name: getattr(system, "tokenizer", None) for name, system in opened}
+    for name, tokenizer in tokenizers.items():
+        if isinstance(tokenizer, ForTranslation) and tokenizer.prefix:
+            say(f'Note: {name} gets the prefix "{tokenizer.prefix}".')
+    asked = {t.prefix for t in tokenizers.values() if isinstance(t, ForTranslation) and t.prefix}
+    if len(asked) > 1:
+        say("Warning: the prefixes differ. If they ask for different languages, give --to.")
 
 
 def _table(rows: list[list[str]]) -> list[str]:

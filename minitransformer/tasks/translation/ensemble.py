@@ -20,6 +20,8 @@ class Ensemble(Translator):
     """At each step, the next token's probability is the mean of the members'."""
 
     def __init__(self, members: Sequence[Translator], kernels: str, threads: int | None) -> None:
+        if any(isinstance(member, Ensemble) for member in members):
+            raise UserError("An ensemble cannot hold another. List all their .members instead.")
         for number, member in enumerate(members[1:], 2):
             name, first = member.run_folder or f"member {number}", members[0].run_folder
             if _vocabulary_of(member) != _vocabulary_of(members[0]):
@@ -27,6 +29,16 @@ class Ensemble(Translator):
                     f"An ensemble needs one vocabulary, but {name} has another than "
                     f"{first or 'the first'}. Train them on the same data, with the same "
                     "--vocab-size and a --valid file, so that no seed decides what is held out."
+                )
+            if (
+                len(
+                    prefixes := {getattr(m.tokenizer, "prefix", None) for m in (members[0], member)}
+                )
+                > 1
+            ):
+                shown = " and ".join(sorted(repr(prefix or "") for prefix in prefixes))
+                raise UserError(
+                    f"An ensemble's members need one prefix, but have {shown}. --to chooses it."
                 )
         if len({device_of(member.model.parameters()[0].data) for member in members}) > 1:
             raise UserError("An ensemble's members must be on the same device.")
@@ -69,5 +81,5 @@ class Ensemble(Translator):
 def _vocabulary_of(member: Translator) -> tuple:
     """Two SentencePiece files can differ in bytes, and mean the same."""
     tokenizer = member.tokenizer
-    marks = (tokenizer.specials, tokenizer.prefix) if isinstance(tokenizer, ForTranslation) else ()
+    marks = tokenizer.specials if isinstance(tokenizer, ForTranslation) else ()
     return tokenizer.pieces(range(4, len(tokenizer))), marks

@@ -36,7 +36,7 @@ class ReferenceSet:
     ) -> None:
         self.rows = sources = as_texts(sources, "sources")
         columns = [as_texts(references, "references")]
-        for column in more_references:
+        for column in () if more_references is None else more_references:
             if isinstance(column, str):
                 raise WrongType("`more_references` takes lists, each as long as `references`.")
             columns.append(as_texts(column, "more_references"))

@@ -32,7 +32,8 @@ def save_run(
         inherited = Published.stored(tokenizer.to_bytes()).keywords
     config = maker.configured(settings_of(model, len(vocabulary), keywords), inherited)
     with new_folder(out) as path:
-        if (probe := rebuilt(model, config, maker)) is None:
+        probe = rebuilt(model, config, maker)
+        if probe is None or probe.model.weights().keys() != model.weights().keys():
             raise UserError(
                 f"{maker.name}(config, rng) does not build this model, so the run could not be "
                 "opened again. Pass the function that does as model=, and its keywords as set=."

@@ -86,15 +86,18 @@ class Translator(Trained[TranslationModel, interfaces.Tokenizer]):
         to: str | None = None,
         precision: Precision = "auto",
         shortlist: bool = False,
+        prefix: str | None = None,
     ) -> Self:
         """Open a run, with any `model` and `tokenizer` of your own, or a published model.
 
-        `to` names the language for a T5 or a Marian that writes several.
+        `to` names the language for a T5 or a Marian that writes several. In its place,
+        `prefix` gives the words to put before each source.
 
         On a GPU, "auto" translates in 16 bits, unless the run was trained with "float32".
         With `shortlist`, a CPU scores only the tokens that each sentence is likely to need.
         """
-        Config(device=device, kernels=kernels, threads=threads, precision=precision)  # checks them
+        asked: Any = {"precision": precision, "to": to, "prefix": prefix}
+        Config(device=device, kernels=kernels, threads=threads, **asked)  # which checks them
         (network, vocabulary), say = cls._read(run, model, set, tokenizer), Progress().say
         where, kind = pick_device(device, kernels, say)
         if where == "cpu" and precision not in ("auto", "float32"):
@@ -108,12 +111,13 @@ class Translator(Trained[TranslationModel, interfaces.Tokenizer]):
         translator = cls(network.to(where), vocabulary, kernels=kind, threads=threads)
         translator.gpu_plan, translator.run_folder = plan, folder_of(run)
         translator._keywords = write_keywords(trained_with.set, set)
-        if to is not None:
+        if (to, prefix) != (None, None):
             if not isinstance(vocabulary, ForTranslation):
                 raise UserError(
-                    "--to is for T5 and Marian. A run translates into the language it learned."
+                    f"{'--prefix' if to is None else '--to'} is for T5 and Marian. A run "
+                    "translates into the language it learned."
                 )
-            vocabulary.choose(to)
+            vocabulary.choose(to, prefix)
         elif is_published(run):
             note_open_choice(vocabulary, say)
         if shortlist and where == "cuda":
@@ -127,6 +131,10 @@ class Translator(Trained[TranslationModel, interfaces.Tokenizer]):
         """Translators or runs with one vocabulary, as one that averages their probabilities."""
         if isinstance(members, str | os.PathLike | Translator) or not (given := list(members)):
             raise UserError("An ensemble takes a list of translators or runs.")
+        if odd := [m for m in given if not isinstance(m, str | os.PathLike | Translator)]:
+            raise UserError(
+                f"An ensemble takes translators or runs, not a {type(odd[0]).__name__}."
+            )
         loaded = [m if isinstance(m, Translator) else Translator.load(m) for m in given]
         return loaded[0]._with(loaded[1:])
 

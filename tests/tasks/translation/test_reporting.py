@@ -83,7 +83,7 @@ def test_the_report_shows_lengths_differences_and_the_question_of_seeds():
 
 
 def test_length_bands_cover_each_sentence_once():
-    assert length_bands(["a", "a b", "a b c", "a b c d", "a"]) == [
+    assert length_bands(["a", "a b", "a b c", "a b c d", "a", ""]) == [
         ("1 words", [0, 4]),
         ("2 words", [1]),
         ("3 words", [2]),
@@ -156,6 +156,8 @@ def test_the_worst_sentences(cli, run, test):
         ("evaluate RUN --save more --reference more", "also an input"),
         ("evaluate RUN --save more --tokenize nope", "--tokenize must be"),
         ("evaluate RUN --save gone/new", "Cannot write"),
+        ("evaluate RUN --save=-", "--save takes a file"),
+        ("evaluate RUN --prefix a", "--prefix is for T5"),
         ("evaluate RUN --worst=-1", "--worst must be"),
     ],
 )

@@ -81,6 +81,8 @@ def test_what_an_ensemble_refuses(cli, run, train, corpus, tmp_path):
     other, output = train(quiet=True), tmp_path / "out"
     for flags, complaint in (
         ([other, "-o", output], f"one vocabulary, but {other} has another"),
+        ([run, "--model", "gone.py:Mine"], "gone.py"),
+        ([other, "-o", other / "tokens.bin"], "part of a run"),
         ([run, "--shortlist"], "leave --shortlist out"),
         ([other, "-o", other / "config.json"], "part of a run"),
     ):
@@ -92,3 +94,5 @@ def test_what_an_ensemble_refuses(cli, run, train, corpus, tmp_path):
             call(str(output))
     with pytest.raises(mt.UserError, match="takes a list"):
         mt.Translator.ensemble(run)
+    with pytest.raises(mt.UserError, match="cannot hold another"):
+        mt.Translator.ensemble([ensemble, run])
