@@ -22,9 +22,11 @@ def _settings(theirs: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
     reach = theirs.size("relative_attention_max_distance", 128)
     if not 4 <= buckets < 2 * reach:
         raise theirs.refusal("relative_attention_num_buckets", f"4 to {2 * reach - 1} make sense")
+    layers = theirs.size("num_layers")
+    decoder_layers = theirs.size("num_decoder_layers", layers)
     return {
-        "layers": theirs.size("num_layers"),
-        "decoder_layers": theirs.size("num_decoder_layers", theirs.size("num_layers")),
+        "layers": layers,
+        "decoder_layers": None if decoder_layers == layers else decoder_layers,
         "d_model": theirs.size("d_model"),
         "d_ff": theirs.size("d_ff"),
         "heads": theirs.size("num_heads"),
@@ -42,6 +44,9 @@ def _settings(theirs: Settings) -> tuple[dict[str, Any], dict[str, Any]]:
 
 def _rename(move: Renamer, config: ModelConfig) -> None:
     ties = "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"
+    if not config.tie_embeddings and "shared.weight" in move.theirs:
+        # A model that transformers 5 built is always tied, whatever it was told.
+        move.theirs.setdefault("lm_head.weight", move.theirs["shared.weight"].copy())
     move.tables(config.tie_embeddings, "shared.weight", *ties)
     table = "relative_attention_bias.weight"
     move.ignore(f"decoder.block.0.layer.1.EncDecAttention.{table}")  # stored, but never used

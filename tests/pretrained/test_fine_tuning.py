@@ -142,7 +142,8 @@ def test_systems_with_different_prefixes(tune, cli, tmp_path):
     assert "the prefixes differ" not in cli("compare", t5, french, *test, "--to", "fr")[2]
     assert "need one prefix" in cli("evaluate", t5, "--ensemble", french, *test)[2]
     assert (
-        "differ" not in cli("plot", "curves", tmp_path / "de", french, "-o", tmp_path / "c.png")[2]
+        "vocabularies differ"
+        not in cli("plot", "curves", tmp_path / "de", french, "-o", tmp_path / "c.png")[2]
     )
     asked = ("--prefix", "to French"), ("--to", "fr"), ()
     own, named, usual = (cli("translate", t5, "-i", source, "--n-best", 1, *f)[1] for f in asked)

@@ -84,6 +84,21 @@ def test_fill():
         filler.fill(["a [MASK]"])
 
 
+def test_a_t5_that_is_unscaled_but_has_one_table(altered):
+    folder = altered("flan", lambda tensors: {k: x for k, x in tensors.items() if "lm_" not in k})
+    embedding = mt.load_pretrained(folder).embedding
+    assert (embedding.output.data == embedding.table.data).all()
+    assert not np.shares_memory(embedding.output.data, embedding.table.data)
+
+
+def test_marians_stored_sinusoids_are_checked(altered):
+    name, waves = "model.encoder.embed_positions.weight", mt.nn.sinusoids(64, 8).astype("f2")
+    halves = np.ascontiguousarray(waves[:, [0, 2, 4, 6, 1, 3, 5, 7]])
+    mt.load_pretrained(altered("marian", lambda tensors: tensors | {name: halves}))
+    with pytest.raises(mt.UserError, match="not Marian's table of sinusoids"):
+        mt.load_pretrained(altered("marian", lambda tensors: tensors | {name: waves}))
+
+
 def test_older_names_and_stored_masks(altered):
     def gpt2(tensors):
         tensors = {name.removeprefix("transformer."): x for name, x in tensors.items()}
