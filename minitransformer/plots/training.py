@@ -43,10 +43,8 @@ def curves(
     }
     if task == "custom":  # `fit` knows no score, and no tokens
         panels = {"loss": panels["loss per token"], "learning rate": panels["learning rate"]}
-    figure, alone = (
-        Figure((11, 3.2 + 0.3 * (len(folders) // 2)), layout="constrained"),
-        len(folders) == 1,
-    )
+    alone, legend_rows = len(folders) == 1, (len(folders) + 1) // 3
+    figure = Figure((11, 3.2 + 0.3 * legend_rows), layout="constrained")
     figure.subplots(1, len(panels), sharex=True)
     for number, folder in enumerate(folders):
         rows = _rows(folder, x_key)
