@@ -55,7 +55,7 @@ def test_real_weights(name):
     except mt.UserError as error:
         pytest.skip(f"needs Hugging Face: {error}")
     error, same, tokens = compare(name)
-    assert error < 1e-3 and same and tokens >= 30
+    assert error < 1e-3 and same and tokens == 50
 
 
 @pytest.mark.parametrize(("kind", "files", "text"), [case[:3] for case in AMENDMENTS])
