@@ -5,5 +5,9 @@ from setuptools import find_packages, setup
 setup(
     packages=find_packages(include=["minitransformer*"]) + find_packages("kernels"),
     package_dir={"minitransformer_kernels": "kernels/minitransformer_kernels"},
-    package_data={"minitransformer": ["py.typed"], "minitransformer_kernels": ["py.typed"]},
+    package_data={
+        "minitransformer": ["py.typed"],
+        "minitransformer.explorer": ["web/*"],
+        "minitransformer_kernels": ["py.typed"],
+    },
 )

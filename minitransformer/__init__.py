@@ -23,6 +23,7 @@ if _TYPE_CHECKING:
     from minitransformer.data.tokenizer import Tokenizer
     from minitransformer.decoding.beam import beam_search
     from minitransformer.errors import UserError
+    from minitransformer.explorer import explore
     from minitransformer.models import BERT, GPT, T5, Marian, Transformer, ViT
     from minitransformer.nn.hooks import intervene, record
     from minitransformer.pretrained import load_pretrained
@@ -66,6 +67,7 @@ __all__ = [
     "concatenate",
     "dropout_on",
     "einsum",
+    "explore",
     "export",
     "fit",
     "fresh_dropout",
@@ -108,6 +110,7 @@ _HOMES = {
     "data.tokenizer": ("Tokenizer",),
     "decoding.beam": ("beam_search",),
     "errors": ("UserError",),
+    "explorer": ("explore",),
     "models": ("BERT", "GPT", "T5", "Marian", "Transformer", "ViT"),
     "tasks.ablation": ("ablate",),
     "tasks.vision.classifier": ("ImageClassifier",),

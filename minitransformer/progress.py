@@ -59,8 +59,10 @@ class Messages:
 class Meter:
     """Counts finished sentences, from any thread, and says how many once the work proves long."""
 
-    def __init__(self, say: Callable[[str], None], total: int | None = None) -> None:
-        self._say, self._total, self._done = say, total, 0
+    def __init__(
+        self, say: Callable[[str], None], total: int | None = None, unit: str = "sentences"
+    ) -> None:
+        self._say, self._total, self._unit, self._done = say, total, unit, 0
         self._lock, self._next = threading.Lock(), time.monotonic() + _LINE_EVERY
 
     def add(self, count: int) -> None:
@@ -69,7 +71,7 @@ class Meter:
             if time.monotonic() >= self._next:
                 self._next = time.monotonic() + _LINE_EVERY
                 of = f" of {self._total:,}" if self._total else ""
-                self._say(f"{self._done:,}{of} sentences done.")
+                self._say(f"{self._done:,}{of} {self._unit} done.")
 
 
 class Progress:

@@ -14,7 +14,7 @@ import minitransformer as mt
 ROOT = Path(__file__).parent.parent
 LAYERS = [
     {"cli", "__main__"},
-    {"diagnostics"},
+    {"diagnostics", "explorer"},
     {"tasks"},
     {"pretrained"},
     {"training"},

@@ -46,7 +46,7 @@ def encoder_weights(encode: Callable[[], object], length: int) -> np.ndarray:
 
 def _watch(run: Callable[[], _Result]) -> tuple[_Result, list[np.ndarray]]:
     calls: list[np.ndarray] = []
-    with switched(weights_observer, calls.append):
+    with switched(weights_observer, lambda call: calls.append(call.weights)):
         return run(), calls
 
 

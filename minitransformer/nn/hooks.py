@@ -14,7 +14,15 @@ from minitransformer.backend import Array
 from minitransformer.errors import UserError
 from minitransformer.nn.module import Module, output_hooks
 
-__all__ = ["Recording", "intervene", "is_changed", "is_hooked", "record", "unrecorded"]
+__all__ = [
+    "KeepGradient",
+    "Recording",
+    "intervene",
+    "is_changed",
+    "is_hooked",
+    "record",
+    "unrecorded",
+]
 
 
 class Recording(Mapping[str, Any]):
@@ -22,6 +30,11 @@ class Recording(Mapping[str, Any]):
 
     def __init__(self, names: list[str]) -> None:
         self._outputs: dict[str, list[Any]] = {name: [] for name in names}
+        self.history: list[tuple[str, Any]] = []  # every name and output, as the layers returned
+
+    def add(self, name: str, y: Any) -> None:
+        self._outputs[name].append(y)
+        self.history.append((name, y))
 
     def calls(self, name: str) -> list[Any]:
         """Every output of a layer, in order. The embedding, for one, runs twice in a pass."""
@@ -47,7 +60,7 @@ def record(model: Module) -> Iterator[Recording]:
     layers, hooks = model.named_modules(), dict(output_hooks.get())
     seen = Recording(list(layers))
     for name, layer in layers.items():  # last, so that it sees what any intervention made
-        hooks[id(layer)] = (*hooks.get(id(layer), ()), _Keep(seen.calls(name)))
+        hooks[id(layer)] = (*hooks.get(id(layer), ()), _Keep(seen, name))
     with switched(output_hooks, hooks):
         yield seen
 
@@ -104,12 +117,12 @@ class KeepGradient(Function):
 
 
 class _Keep:
-    def __init__(self, outputs: list[Any]) -> None:
-        self._outputs = outputs
+    def __init__(self, seen: Recording, name: str) -> None:
+        self._seen, self._name = seen, name
 
     def __call__(self, y: Any) -> Any:
         y = _keeping_gradient(y)
-        self._outputs.append(y)
+        self._seen.add(self._name, y)
         return y
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextvars import ContextVar
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,23 @@ from minitransformer.ops.attention import Mask, ScaledDotProductAttention
 from minitransformer.ops.attention_variants import Attention
 from minitransformer.ops.checks import as_lengths, expect
 
-__all__ = ["as_mask", "attend", "attention", "weights_observer"]
+__all__ = ["Observed", "as_mask", "attend", "attention", "weights_observer"]
 
-# While this is set, it is given the weights (B, H, T, S) of each call of `attention`.
-weights_observer: ContextVar[Callable[[np.ndarray], None] | None] = ContextVar(
+
+class Observed(NamedTuple):
+    """One call of `attention`: its weights (B, H, T, S), and its arguments."""
+
+    weights: np.ndarray
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    mask: Mask
+    slopes: Array | None
+    bias: Tensor | Array | None
+
+
+# While this is set, it is told of each call of `attention`.
+weights_observer: ContextVar[Callable[[Observed], None] | None] = ContextVar(
     "weights_observer", default=None
 )
 _NO_MASK = Mask()
@@ -42,7 +55,8 @@ def attention(
         one_hot = np.tile(np.eye(S, dtype=plain_dtype(k.dtype))[:, None], (B, 1, H, 1))
         with no_grad(), use_kernels("plain"):
             p = attend(q, k, Tensor(to_device(one_hot, device_of(k.data))), mask, slopes, bias)
-        observer(p.numpy().swapaxes(1, 2))
+        weights = p.numpy().swapaxes(1, 2)
+        observer(Observed(weights, q, k, v, _checked(as_mask(mask), q, k), slopes, bias))
     return y
 
 

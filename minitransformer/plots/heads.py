@@ -4,9 +4,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from minitransformer.data.labels import piece_label
 from minitransformer.errors import UserError
 from minitransformer.plots.canvas import MOST_INCHES, PathLike, fonts, save
-from minitransformer.progress import printable
 
 __all__ = ["attention"]
 
@@ -44,18 +44,10 @@ def attention(
             image = axes.imshow(weights[number, head], vmin=0, vmax=1, cmap="Blues", aspect="auto")
             axes.set_title(f"layer {number + 1}, head {head + 1}", fontsize=9)
             axes.set(xticks=[], yticks=[])
-        row[0].set_yticks(range(len(queries)), map(_label, queries), **style)
+        row[0].set_yticks(range(len(queries)), map(piece_label, queries), **style)
     for axes in grid[-1]:
-        axes.set_xticks(range(len(keys)), map(_label, keys), rotation=90, **style)
+        axes.set_xticks(range(len(keys)), map(piece_label, keys), rotation=90, **style)
     figure.supxlabel(f"{across} (keys)", fontsize=10)
     figure.supylabel(f"{down} (queries)", fontsize=10)
     figure.colorbar(image, ax=grid, label="attention weight", shrink=0.7, pad=0.02)
     return save(figure, path)
-
-
-def _label(piece: str) -> str:
-    """Subwords mark the start of a word; for a reader it is plainer to mark a continuation."""
-    piece = printable(piece)
-    if piece.startswith("▁"):
-        return piece[1:] or "(space)"
-    return f"-{piece}" if piece[0].islower() else piece

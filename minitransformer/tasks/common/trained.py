@@ -158,6 +158,9 @@ class Trained(Generic[M, T]):
     def _runs(self) -> list[Path | None]:
         return [self.run_folder]
 
+    def can_use_cache(self) -> bool:
+        return self._use_cache
+
     def _cache_is_sound(self) -> bool:
         return cache_is_sound(cast(TranslationModel, self.model))  # a language model has its own
 

@@ -59,7 +59,7 @@ class TextGenerator(Trained[LanguageModel, interfaces.Tokenizer]):
         check_amounts(max_tokens, seed)
         sampler, ids = Sampler(temperature, top_k, top_p), self.running_text.prompt(prompt)
         self._warn_lost([prompt])
-        tokens = islice(self._tokens(ids, sampler, np.random.default_rng(seed)), max_tokens)
+        tokens = islice(self.tokens(ids, sampler, np.random.default_rng(seed)), max_tokens)
         # Our own vocabularies drop a prompt's last space, and the next word brings one.
         dropped = prompt.endswith(" ") and not self.running_text.text(ids).endswith(" ")
         pieces = enumerate(self._pieces(ids, tokens))
@@ -71,13 +71,16 @@ class TextGenerator(Trained[LanguageModel, interfaces.Tokenizer]):
             return RunningText(self.tokenizer)
         return cast(ForGeneration, self.tokenizer)
 
-    def _tokens(self, ids: list[int], sampler: Sampler, rng: np.random.Generator) -> Iterator[int]:
+    def tokens(
+        self, ids: list[int], sampler: Sampler, rng: np.random.Generator, cached: bool = False
+    ) -> Iterator[int]:
+        """The ids that follow. With `cached`, the caller knows that its hooks suit a KV cache."""
         room, cache = self.model.config.max_length - 1, nn.KVCache()
         if len(ids) > room:
             self._say(f"Warning: the prompt has {len(ids):,} subwords, but the model sees {room}.")
             ids = self._end_of(ids, room)
         while True:
-            logits = self._next(ids[cache.length :], cache if self._use_cache else None)
+            logits = self._next(ids[cache.length :], cache if cached or self._use_cache else None)
             if not np.isfinite(logits).all():
                 raise UserError("The model's outputs are not finite: its weights are unusable.")
             logits[self.running_text.never] = -np.inf

@@ -86,6 +86,9 @@ def run_demo(
         f"  {command_line('gradcheck')}",
         f"  {command_line('train')} --dataset multi30k-en-de --minutes 10 --out runs/multi30k",
         "  the course in tutorials/, in which you write your own Transformer",
+        "",
+        "Watch this model think, in your browser:",
+        f"  {command_line('explore', run, *again)}",
     ]
 
 
