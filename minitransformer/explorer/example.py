@@ -1,13 +1,12 @@
 """One sentence, the model's answer to it, and what each layer did on the way."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
 
 from minitransformer import ops
-from minitransformer.autograd import Tensor, no_grad
+from minitransformer.autograd import no_grad
 from minitransformer.autograd.modes import switched
 from minitransformer.backend import use_kernels
 from minitransformer.data.running_text import MASK
@@ -46,6 +45,9 @@ def check_texts(sentence: str, target: str) -> None:
 
 
 class Example:
+    """Like every view, it runs the textbook ops, which are the ones that a learner reads."""
+
+    @use_kernels("plain")
     def __init__(self, subject: Subject, sentence: str, target: str = "") -> None:
         check_texts(sentence, target)
         self.subject, self.sentence = subject, sentence.strip()
@@ -69,12 +71,9 @@ class Example:
         self.seen = seen
         self.layout = Layout(self.modules, seen, self.pair, subject.batch(self.pair))
 
-    @contextmanager
-    def recorded(self) -> Iterator[Recording]:
-        """`mt.record`, with the textbook ops in place of the fused kernels."""
-        watch = record(self.subject.model) if self.modules else nullcontext(Recording([]))
-        with use_kernels("plain"), watch as seen:
-            yield seen
+    def recorded(self) -> AbstractContextManager[Recording]:
+        """`mt.record`, unless the model is no `Module` and so has no layers that we know of."""
+        return record(self.subject.model) if self.modules else nullcontext(Recording([]))
 
     def running_layer(self) -> str:
         return self._names.get(id(calling_layer()), "")
@@ -82,8 +81,7 @@ class Example:
     def log_probabilities(self) -> np.ndarray:  # (T, V)
         """Of every token at every position, under any intervention that is in force."""
         with no_grad():
-            logits: Tensor = self.subject.logits(self.pair)
-            return ops.log_softmax(logits).numpy()[0]
+            return ops.log_softmax(self.subject.logits(self.pair)).numpy()[0]
 
     def of_labels(self, log_p: np.ndarray) -> np.ndarray:  # (T, V) -> (T,)
         return log_p[np.arange(len(log_p)), self.pair.labels]

@@ -43,8 +43,8 @@ def open_subject(
     if to is not None and task != "translation":
         raise UserError("--to is for published translators. Leave it out.")
     loader, kind = _KINDS[task]
-    language: dict[str, Any] = {} if to is None else {"to": to}
-    return kind(loader.load(run, device="cpu", model=model, set=keywords, **language), title)
+    how: dict[str, Any] = {"device": "cpu", "kernels": "plain"} | ({"to": to} if to else {})
+    return kind(loader.load(run, model=model, set=keywords, **how), title)
 
 
 def _task_and_title(run: str | os.PathLike[str]) -> tuple[str, str]:

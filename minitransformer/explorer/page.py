@@ -1,6 +1,7 @@
 """The page as one HTML document: its style, its scripts and, unless it is served, its numbers."""
 
 import base64
+import gzip
 import html
 import json
 import math
@@ -53,12 +54,13 @@ def document(
     web = {path.name: path.read_bytes() for path in (files(__package__) / "web").iterdir()}
     # Each module has a data: URL under its name, so they import each other with no build step.
     modules = {
-        name.removesuffix(".js"): f"data:text/javascript;base64,{base64.b64encode(code).decode()}"
+        name.removesuffix(".js"): f"data:text/javascript;base64,{_base64(code)}"
         for name, code in sorted(web.items())
         if name.endswith(".js")
     }
     data = {"title": subject.title, "task": subject.task, "most_characters": MOST_CHARACTERS}
-    data |= {"sentence": sentence, "target": target, "answers": answers}
+    packed = answers and _base64(gzip.compress(as_json(answers).encode(), 6))
+    data |= {"sentence": sentence, "target": target, "answers": packed}
     return Template(web["page.html"].decode()).substitute(
         style="".join(web[name].decode() for name in ("base.css", "page.css", "views.css")),
         modules=as_json({"imports": modules}),
@@ -73,10 +75,13 @@ def as_json(value: Any) -> str:
     return json.dumps(_plain(value), separators=(",", ":")).replace("<", "\\u003c")
 
 
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        data = base64.b64encode(value.astype("<f4").tobytes()).decode()
-        return {"shape": value.shape, "float32": data}
+        return {"shape": value.shape, "float32": _base64(value.astype("<f4").tobytes())}
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minitransformer.autograd import Tensor, no_grad
+from minitransformer.backend import use_kernels
 from minitransformer.data.batching import Batch, pad
 from minitransformer.data.labels import piece_label, spelled_in_bytes
 from minitransformer.data.running_text import MASK
@@ -42,7 +43,7 @@ class Subject(ABC):
     def __init__(self, trained: Any, title: str) -> None:
         self.trained, self.model, self.title = trained, trained.model, title
         self.task, self.vocabulary = trained.task_name, completed(trained.tokenizer)
-        with no_grad():
+        with no_grad(), use_kernels("plain"):
             self._logits = Logits(self.model, self.task)
 
     @abstractmethod

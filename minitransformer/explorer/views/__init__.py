@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from minitransformer.backend import use_kernels
 from minitransformer.errors import UserError
 from minitransformer.explorer.example import Example
 from minitransformer.explorer.switches import switches_of
@@ -28,6 +29,7 @@ _VIEWS: dict[str, Callable[[Example], Any]] = {
 }
 
 
+@use_kernels("plain")
 def answer(example: Example, question: str) -> Any:
     view, *rest = question.split("/")
     numbers = [int(x) for x in rest if x.isascii() and x.isdigit() and len(x) < 9]

@@ -10,7 +10,7 @@ from minitransformer.nn.hooks import intervene
 
 __all__ = ["prediction"]
 
-_SHOWN = 5
+_SHOWN = 4
 
 
 def prediction(example: Example) -> dict[str, Any]:

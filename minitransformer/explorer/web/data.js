@@ -1,12 +1,14 @@
 // Where the numbers come from: the file itself, or the server.
 
+function bytesOf(base64) {
+  const binary = atob(base64);
+  return new Uint8Array(binary.length).map((_, i) => binary.charCodeAt(i));
+}
+
 /** Python sends an array as its shape and its bytes. Here it is nested lists of numbers. */
 function revived(_, value) {
   if (typeof value?.float32 !== "string") return value;
-  const binary = atob(value.float32);
-  const bytes = new Uint8Array(binary.length);
-  for (let i = 0; i < binary.length; i++) bytes[i] = binary.charCodeAt(i);
-  return nested(new Float32Array(bytes.buffer), value.shape);
+  return nested(new Float32Array(bytesOf(value.float32).buffer), value.shape);
 }
 
 function nested(flat, [count, ...rest]) {
@@ -17,13 +19,16 @@ function nested(flat, [count, ...rest]) {
   );
 }
 
-export const page = JSON.parse(document.getElementById("data").textContent, revived);
+export const page = JSON.parse(document.getElementById("data").textContent);
 
 export const isServed = page.answers === null;
 
 /** A function that answers questions about this sentence, such as "backward/3". */
 export function asking(sentence, target) {
-  if (!isServed) return async (view) => page.answers[view];
+  if (!isServed) {
+    const stored = unpacked(page.answers);
+    return async (view) => (await stored)[view];
+  }
   const answers = new Map();
   return (view) => {
     if (!answers.has(view)) {
@@ -32,6 +37,11 @@ export function asking(sentence, target) {
     }
     return answers.get(view);
   };
+}
+
+async function unpacked(base64) {
+  const json = new Blob([bytesOf(base64)]).stream().pipeThrough(new DecompressionStream("gzip"));
+  return JSON.parse(await new Response(json).text(), revived);
 }
 
 async function fetched(question) {

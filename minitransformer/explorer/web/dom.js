@@ -26,7 +26,9 @@ export const svg = (tag, attributes = {}, ...children) =>
   filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
 /** Users' text, which keeps its own direction of writing. */
-export const text = (words, id) => el("bdi", { class: "text", id }, words);
+export const text = (words, id) => el("bdi", { class: "text", id }, onOneLine(words));
+
+export const onOneLine = (words) => words.replaceAll("\n", "↵");
 
 /** The same for a token, which is never broken across lines. */
 export const token = (name) => el("bdi", { class: "token" }, name);

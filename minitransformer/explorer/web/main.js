@@ -120,5 +120,10 @@ byId("form").addEventListener("submit", (event) => {
   event.preventDefault();
   if (isServed) open(byId("sentence").value, byId("target").value);
 });
+byId("form").addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return; // as in typing Chinese
+  event.preventDefault();
+  byId("form").requestSubmit();
+});
 if (page.sentence) open(page.sentence, page.target);
 else byId("sentence").focus();

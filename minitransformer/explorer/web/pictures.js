@@ -30,6 +30,7 @@ export function strip(vector, most, width = 96) {
   const colourOf = (x) => mixed(x < 0 ? ORANGE : BLUE, Math.abs(x) / (most || 1));
   const canvas = pixels([vector], width, 14, colourOf);
   canvas.title = vector.slice(0, 64).map(figure).join(", ") + (vector.length > 64 ? ", …" : "");
+  if (vector.length > width) canvas.style.imageRendering = "auto"; // or some would be left out
   return canvas;
 }
 

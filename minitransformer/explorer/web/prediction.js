@@ -20,16 +20,16 @@ export async function draw({ ask, overview, state, set }) {
     const name = stage.layer === null ? "Output" : `${STACKS.target} ${stage.layer + 1}`;
     const chosen = block?.side === "target" && block.layer === stage.layer;
     const own = [figure(Math.exp(stage.label_log_p[t])), stage.label_rank[t]].map(numberCell);
-    return row(chosen, name, guesses(stage, t).slice(0, 4), own);
+    return row(chosen, name, guesses(stage, t), own);
   });
-  const places = last.tokens[t].slice(0, 4).map((_, i) => (i ? `${i + 1}.` : "Likeliest"));
+  const places = last.tokens[t].map((_, i) => (i ? `${i + 1}.` : "Likeliest"));
 
   const tokens = overview.labels.map((word, i) => {
     const p = Math.exp(last.label_log_p[i]);
     const name = choice(`predicted-${i}`, i === t, () => set({ target: i }), token(word));
     const rivals = guesses(last, i)
       .filter((_, place) => !last.is_label[i][place])
-      .slice(0, 4);
+      .slice(0, 3);
     return row(
       i === t,
       name,
@@ -45,7 +45,7 @@ export async function draw({ ask, overview, state, set }) {
     el("h2", {}, "Each token, and its rivals"),
     scroller(
       "rivals-box",
-      group(table("rivals", ["Token", "Probability", "log p", "Rivals", "", "", ""], tokens)),
+      group(table("rivals", ["Token", "Probability", "log p", "Rivals", "", ""], tokens)),
     ),
   ];
 }

@@ -1,7 +1,7 @@
 // Switching parts off, and the heads in the order of what that costs.
 
 import { isServed } from "data";
-import { cell, choice, el, row, scroller, table } from "dom";
+import { cell, choice, el, onOneLine, row, scroller, table } from "dom";
 import { group } from "keyboard";
 import { bar, RED, shade } from "pictures";
 import { ANSWER, blockName, fixed, kindName, largest, layerName, STACKS } from "words";
@@ -146,8 +146,8 @@ function drawBoard(overview, state, switches, button) {
 }
 
 function marked(output, before) {
-  const old = new Set(before.split(/\s+/));
-  return output
+  const old = new Set(onOneLine(before).split(/\s+/));
+  return onOneLine(output)
     .split(/(\s+)/)
     .map((word) => (old.has(word) || !word.trim() ? word : el("mark", {}, word)));
 }
