@@ -88,7 +88,8 @@ def is_all_stock(value: Any, seen: set[int] | None = None, but: Collection[str] 
         classes = type(value).__mro__
         members = (x for kind in classes for name, x in vars(kind).items() if name not in but)
         methods = list(filter(inspect.isfunction, members))
-        ours = all(x.__globals__["__name__"].startswith("minitransformer.") for x in methods)
+        homes = (x.__globals__.get("__name__", "") for x in methods)  # `exec` may give none
+        ours = all(home.startswith("minitransformer.") for home in homes)
         return ours and not any(map(is_edited, methods)) and is_all_stock(vars(value), seen)
     if isinstance(value, dict | list | tuple):
         items = value.values() if isinstance(value, dict) else value

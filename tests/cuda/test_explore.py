@@ -7,7 +7,6 @@ import minitransformer as mt
 from minitransformer.explorer.example import Example
 from minitransformer.explorer.opening import open_subject
 from minitransformer.explorer.views import answer
-from tests.cuda.cards import require
 from tests.manual import ROOT
 
 
@@ -21,7 +20,6 @@ def leaves(value):
 @pytest.mark.gpu
 @pytest.mark.parametrize("kind", [mt.Transformer, mt.T5])
 def test_the_views_are_those_of_the_cpu(kind):
-    require("card")
     tokenizer, found = (
         mt.Translator.load(ROOT / "tests/stored/format-1", device="cpu").tokenizer,
         [],

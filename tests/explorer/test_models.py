@@ -73,9 +73,12 @@ def test_bert(run):
     weights = [call["weights"] for call in found["attention"]["calls"]]
     np.testing.assert_allclose(weights, filler.attention(text)[1], atol=1e-5)
     assert "no blank" in everything(open_subject(run), "The dog")["overview"]["notes"][-1]
+
+
+def test_words_that_do_not_fit_the_blanks_are_refused():
     for target, why in ("a b", "one word for each"), ("dog,dog", "one subword"):
         with pytest.raises(mt.UserError, match=why):
-            Example(open_subject(run), text, target)
+            mt.explore(STORED / "format-1-bert", "The [MASK] sees.", target)
 
 
 def test_runs_of_the_first_release():
