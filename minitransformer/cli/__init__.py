@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Parameter, UnusedCliTokensError
 
 from minitransformer import __version__
 from minitransformer.cli import (
@@ -99,6 +99,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
                 check_redirections(given)
                 command(*bound.args, **bound.kwargs)
                 results.flush()
+        except UnusedCliTokensError as error:
+            _fail(f"{error} If these are part of a sentence or a path, put quotes around it.", 2)
         except CycloptsError as error:
             _fail(f"{error}", 2)
         except UserError as error:

@@ -25,12 +25,13 @@ def explore(
     *,
     model: ModelMaker | str | None = None,
     set: Keywords = None,
+    to: str | None = None,
 ) -> Page:
     """Every view of one sentence, as a page that shows in a notebook and has `save(path)`.
 
     `run` is a run, a published model, or a `Translator`, `TextGenerator` or `MaskFiller`.
-    A `target` is scored in place of the model's own output.
+    A `target` is scored in place of the model's own output. The keywords are `Translator.load`'s.
     """
     target = "" if target is None else target
     check_texts(sentence, target)
-    return Page(Example(open_subject(run, model, set), sentence, target))
+    return Page(Example(open_subject(run, model, set, to), sentence, target))

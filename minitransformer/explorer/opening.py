@@ -34,8 +34,8 @@ def open_subject(
     to: str | None = None,
 ) -> Subject:
     if not isinstance(run, str | os.PathLike):
-        if model or keywords:
-            raise UserError("model= and set= are for opening a run. This model is already open.")
+        if model or keywords or to:
+            raise UserError("model=, set= and to= are for opening a run. This one is open.")
         return _of_loaded(run)
     task, title = _task_and_title(run)
     if task not in _KINDS:

@@ -1,5 +1,6 @@
 """The three kinds of model, made alike: each reads a sentence, and gives an answer to it."""
 
+import unicodedata
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minitransformer import nn, ops
 from minitransformer.autograd import Tensor, no_grad
 from minitransformer.backend import use_kernels
 from minitransformer.data.batching import Batch, pad
@@ -17,6 +19,7 @@ from minitransformer.decoding.beam import Step, beam_search
 from minitransformer.decoding.next_token import NextToken
 from minitransformer.decoding.sampling import Sampler
 from minitransformer.errors import UserError
+from minitransformer.nn.attention_weights import calling_layer
 from minitransformer.progress import printable
 from minitransformer.tasks.common.logits import Logits
 from minitransformer.tasks.common.overlap import training_pairs
@@ -43,6 +46,8 @@ class Subject(ABC):
     def __init__(self, trained: Any, title: str) -> None:
         self.trained, self.model, self.title = trained, trained.model, title
         self.task, self.vocabulary = trained.task_name, completed(trained.tokenizer)
+        self.modules = self.model.named_modules() if isinstance(self.model, nn.Module) else {}
+        self.names = {id(layer): name for name, layer in self.modules.items()}
         with no_grad(), use_kernels("plain"):
             self._logits = Logits(self.model, self.task)
 
@@ -63,16 +68,24 @@ class Subject(ABC):
     @abstractmethod
     def text(self, ids: list[int], answer: list[int]) -> str: ...
 
-    @abstractmethod
-    def batch(self, pair: Pair) -> Batch: ...
+    def batch(self, pair: Pair) -> Batch:
+        inputs, labels = np.array([pair.inputs], np.int32), np.array([pair.labels], np.int32)
+        return Batch(*pad([pair.source], None), inputs, labels, labels.size)
 
     def logits(self, pair: Pair) -> Tensor:  # (1, T, V)
-        logits, T = self._logits(self.batch(pair)), len(pair.labels)
-        return logits if logits.shape[1] == T else logits[:, :T]
+        return self._logits(self.batch(pair))
+
+    def log_probabilities(self, pair: Pair) -> np.ndarray:  # (T, V)
+        with no_grad():
+            return ops.log_softmax(self.logits(pair)).numpy()[0]
+
+    def running_layer(self) -> str:
+        return self.names.get(id(calling_layer()), "")
 
     def spell(self, ids: list[int]) -> list[str]:
         """A label for each token of a sequence."""
-        return [*map(piece_label if self._marks_words else printable, self._pieces(ids))]
+        labels = map(piece_label if self._marks_words else printable, self._pieces(ids))
+        return ["(space)" if label.isspace() else label for label in labels]
 
     def _pieces(self, ids: list[int]) -> list[str]:
         return self.vocabulary.pieces(ids)
@@ -123,15 +136,6 @@ class Translation(Subject):
     def text(self, ids: list[int], answer: list[int]) -> str:
         return self.vocabulary.decode([token for token in answer if token != self.end])
 
-    def batch(self, pair: Pair) -> Batch:
-        """Only its length tells which side an activation is of, so the two must differ.
-
-        One more token at the end of the target changes nothing before it.
-        """
-        extra = [self.end] * (len(pair.inputs) == len(pair.source))
-        inputs, labels = (np.array([x + extra], np.int32) for x in (pair.inputs, pair.labels))
-        return Batch(*pad([pair.source], None), inputs, labels, labels.size)
-
     def suggestion(self) -> str:
         if self.trained.run_folder and not hasattr(self.vocabulary, "prefix"):
             with suppress(UserError):  # the run no longer holds its training data
@@ -156,7 +160,9 @@ class Generation(Subject):
         return list(islice(self.trained.tokens(ids, greedy, rng, self._cached), count))
 
     def given(self, sentence: str, target: str) -> list[int]:
-        ids, whole = self.read(sentence), self.read(f"{sentence} {target}")
+        """A word gets a space before it. A mark does not, nor does Chinese or Japanese."""
+        is_word = target[0].isalnum() and unicodedata.east_asian_width(target[0]) != "W"
+        ids, whole = self.read(sentence), self.read(sentence + " " * is_word + target)
         if whole[: len(ids)] != ids:
             raise UserError("A subword spans the text and its continuation. Split them elsewhere.")
         return whole[len(ids) :]
@@ -170,10 +176,6 @@ class Generation(Subject):
     def text(self, ids: list[int], answer: list[int]) -> str:
         before, whole = self._running.text(ids), self._running.text(ids + answer)
         return whole[len(before) :] if whole.startswith(before) else self._running.text(answer)
-
-    def batch(self, pair: Pair) -> Batch:
-        inputs, labels = np.array([pair.inputs], np.int32), np.array([pair.labels], np.int32)
-        return Batch(*pad([[]]), inputs, labels, labels.size)
 
     def _pieces(self, ids: list[int]) -> list[str]:
         pieces = super()._pieces(ids)
@@ -204,7 +206,7 @@ class Filling(Subject):
         filled = self.read("".join(map(str.__add__, parts, [*words, ""])))
         answer = [filled[i] for i in self._blanks(ids)] if len(filled) == len(ids) else []
         if self.pair(ids, answer).labels != filled:
-            raise UserError(f"A {MASK} holds one subword, and one of your words is not one.")
+            raise UserError(f"In the place of its {MASK}, each word must be exactly one subword.")
         return answer
 
     def pair(self, ids: list[int], answer: list[int]) -> Pair:

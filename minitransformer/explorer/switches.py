@@ -12,7 +12,7 @@ from minitransformer.explorer.blocks import Block, is_within
 from minitransformer.explorer.example import Example
 from minitransformer.nn.hooks import intervene
 
-__all__ = ["Switch", "switched_off", "switches_of"]
+__all__ = ["Switch", "is_shared", "switched_off", "switches_of"]
 
 
 class Switch(NamedTuple):
@@ -43,20 +43,29 @@ def switches_of(example: Example) -> list[Switch]:
             found += [*_sublayer(example, number, block), *_heads(example, number, block)]
     for side in ("source", "target"):
         own = [number for number, block in enumerate(blocks) if block.side == side]
-        for layer in example.layout.layers(side):
+        for layer in range(len(example.layout.layers[side])):
             parts = [number for number in own if blocks[number].layer == layer]
             ready = [s for s in found if s.kind == "block" and s.block in parts]
-            if len(ready) == len({blocks[number].name for number in parts}):
+            if parts and len(ready) == len(parts):
                 found.append(Switch("layer", parts[0], {n: 0 for s in ready for n in s.factors}))
         if methods := tuple(m for i in own for m in _without_positions(example, blocks[i])):
             found.append(Switch("positions", own[0], {}, methods))
     return found
 
 
+def is_shared(example: Example, switch: Switch) -> bool:
+    """Whether it changes a layer that is called more than once, and so changes every call."""
+    names = [*switch.factors, *(example.subject.names[id(m[0])] for m in switch.methods)]
+    return any(len(example.seen.calls(name)) > 1 for name in names)
+
+
 def _sublayer(example: Example, number: int, block: Block) -> Iterator[Switch]:
     """Only what it adds to the residual stream goes. Its input still passes, and any norm."""
     inner = f"{block.name}.layer"
-    if isinstance(example.modules[block.name], nn.PreNorm | nn.PostNorm) and inner in example.seen:
+    if (
+        isinstance(example.subject.modules[block.name], nn.PreNorm | nn.PostNorm)
+        and inner in example.seen
+    ):
         yield Switch("block", number, {inner: 0})
 
 
@@ -76,8 +85,8 @@ def _without_positions(example: Example, block: Block) -> Iterator[tuple[Any, st
         return x
 
     output = example.seen.history[block.time][1]
-    if "position" in block.name and _only_adds(example.modules[block.name], output):
-        yield example.modules[block.name], "forward", unchanged
+    if "position" in block.name and _only_adds(example.subject.modules[block.name], output):
+        yield example.subject.modules[block.name], "forward", unchanged
     for _, layer in _parts(example, block):
         if isinstance(layer, nn.RotaryAttention):
             yield layer, "prepare_queries", unchanged
@@ -97,7 +106,11 @@ def _only_adds(layer: nn.Module, x: Tensor) -> bool:
 
 
 def _parts(example: Example, block: Block) -> list[tuple[str, nn.Module]]:
-    return [(name, layer) for name, layer in example.modules.items() if is_within(name, block.name)]
+    return [
+        (name, layer)
+        for name, layer in example.subject.modules.items()
+        if is_within(name, block.name)
+    ]
 
 
 def _times(factor: Any) -> Callable[[Tensor], Tensor]:

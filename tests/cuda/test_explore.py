@@ -19,7 +19,7 @@ def leaves(value):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("kind", [mt.Transformer, mt.T5])
-def test_the_views_are_those_of_the_cpu(kind):
+def test_the_views_are_those_of_the_cpu(card, kind):
     tokenizer, found = (
         mt.Translator.load(ROOT / "tests/stored/format-1", device="cpu").tokenizer,
         [],

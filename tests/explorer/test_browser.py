@@ -281,14 +281,14 @@ def test_the_keyboard_reaches_the_tokens_the_map_and_the_views(show):
     tab.press("ArrowRight", "Tab", "End")
     assert tab.text("[id^=source-][aria-pressed=true]") == "dog"
     assert tab.focused() == tab.page.get_attribute("#tokens [aria-pressed=true] >> nth=1", "id")
-    tab.press("Tab", "Tab", "Tab", "ArrowUp", "Enter")
+    tab.press("Tab", "Tab", "Tab", "ArrowDown", "Enter")
     assert tab.text("#block-name") == "decoder.1.self_attention"
     tab.press("Tab", "Tab", "ArrowRight")
     assert tab.text("#head-name") == "Decoder 2: self-attention, head 2"
     tab.press("Shift+Tab", *["ArrowRight"] * 4)
     assert tab.focused() == "tab-what_if"
-    tab.press("Tab", "Tab", "Space")
-    assert "Off: Encoder positions" in tab.text("#changed")
+    tab.press("Tab", "Tab", "ArrowRight", "Space")
+    assert "Off: Decoder positions" in tab.text("#changed")
 
 
 def test_it_says_that_it_computes_and_shows_an_error(blank, address):
@@ -301,7 +301,7 @@ def test_it_says_that_it_computes_and_shows_an_error(blank, address):
     blank.click("#tab-beam")
     with blank.page.expect_response("**/data"):
         held[0].continue_()
-    blank.click("#target-0")
+    blank.page.wait_for_timeout(500)
     assert blank.text("#status") == "" and blank.texts("#tree")  # the late answer is not drawn
 
     blank.type("a" * 501, error="501 characters")

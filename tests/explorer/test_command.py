@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 import minitransformer as mt
+from minitransformer.explorer.example import Example
 from minitransformer.explorer.opening import open_subject
 from minitransformer.explorer.server import application
 from tests.corpus import contents
@@ -49,8 +50,8 @@ def test_a_notebook_gets_the_same_page_in_a_frame(run, tmp_path):
         ([" ", "-o", "a.html"], "blank"),
         (["a" * 501], "501 characters, but explore takes 500"),
         (["dog", "--target", "a" * 501], "target has 501 characters"),
-        (["dog " * 47], "47 subwords, but explore takes 46"),
-        (["dog", "--target", "Hund " * 47], "target has 47 subwords"),
+        (["dog " * 48], "48 subwords, but explore takes 47"),
+        (["dog", "--target", "Hund " * 48], "target has 48 subwords"),
         (["dog\udcff"], "not valid UTF-8"),
         (["dog", "-o", "a.png"], "HTML file"),
         (["dog", "-o", "nowhere/a.html"], "Cannot write"),
@@ -63,6 +64,15 @@ def test_a_mistake_is_named_and_writes_nothing(cli, run, tmp_path, monkeypatch, 
     monkeypatch.chdir(tmp_path)
     status, _, err = cli("explore", run, *words, "--no-browser")
     assert status == 1 and why in err and not list(tmp_path.iterdir())
+
+
+def test_the_longest_sentence_and_target_fit(run):
+    example = Example(open_subject(run), "dog " * 47, "Hund " * 47)
+    assert example.attention_sides[-1] == ("target", "source")
+
+
+def test_a_sentence_without_quotes_is_told_so(cli, run):
+    assert "put quotes around it" in cli("explore", run, "The", "dog")[2]
 
 
 def test_a_port_in_use_is_named(cli, run):

@@ -56,12 +56,15 @@ def test_a_language_model(run):
     assert {call["kind"] for call in found["attention"]["calls"]} == {"decoder"}
 
 
-def test_a_continuation_of_ones_own_is_scored():
-    generator = mt.TextGenerator.load(PUBLISHED / "gpt2")
-    prompt, ids = generator.tokenizer.encode(["The dog", "The dog sees it"])
+@pytest.mark.parametrize(
+    ("target", "whole"), [("sees it", "The dog sees it"), (".", "The dog."), (" (a", "The dog (a")]
+)
+def test_a_continuation_of_ones_own_is_scored(target, whole):
+    generator = mt.TextGenerator.load(STORED / "format-1-gpt")
+    prompt, ids = (generator.running_text.prompt(text) for text in ("The dog", whole))
     log_p = mt.ops.log_softmax(generator.model(np.array([ids]))).numpy()[0]
     wanted = sum(log_p[i - 1, ids[i]] for i in range(len(prompt), len(ids)))
-    found = answer(Example(open_subject(generator), "The dog", "sees it"), "overview")
+    found = answer(Example(open_subject(generator), "The dog", target), "overview")
     assert found["log_p"] == pytest.approx(wanted, 1e-4)
 
 
@@ -134,6 +137,44 @@ def test_a_model_from_scratch_gets_what_can_be_recorded(run):
     assert found["overview"]["log_p"] == pytest.approx(translator.score([SENTENCE], [TARGET])[0])
     sides = [block["side"] for block in found["overview"]["blocks"]]
     assert set(sides) == {"source", "target"} and all(s.any() for s in found["backward/1"]["sizes"])
+
+
+def test_extra_memory_tokens_are_not_taken_for_the_target(run):
+    class WithSlot(mt.Transformer):
+        def encode(self, source, lengths):
+            return super().encode(np.pad(source, [(0, 0), (1, 0)], constant_values=1), lengths + 1)
+
+        def decode(self, target, memory, source_lengths, cache=None):
+            return super().decode(target, memory, source_lengths + 1, cache)
+
+    example = Example(open_subject(untrained(run, WithSlot)), "The dog", "Der Hund.")
+    overview, calls = answer(example, "overview"), answer(example, "attention")["calls"]
+    assert len(overview["source"]) + 1 == len(overview["inputs"])
+    assert [call["name"] for call in calls] == [f"decoder.{i}.self_attention.layer" for i in (0, 1)]
+    assert not [block for block in overview["blocks"] if block["name"].startswith("encoder")]
+    assert "4 of the model's calls" in overview["notes"][-1]
+
+
+def test_a_layer_that_runs_twice_is_shown_twice(run):
+    translator = untrained(run, norm="post")
+    model, (first, second) = translator.model, translator.model.decoder
+    model.decoder, model.encoder[1].feed_forward = [first, second, first], first.feed_forward
+    example = Example(open_subject(translator), SENTENCE, TARGET)
+    layers = [block["layer"] for block in answer(example, "overview")["blocks"]]
+    assert [layer for layer in layers if layer is not None] == [
+        0,
+        0,
+        1,
+        1,
+        *np.repeat([0, 1, 2], 3),
+    ]
+    shared = {one["shared"] for one in answer(example, "what_if")["switches"]}
+    stages = answer(example, "prediction")["stages"]
+    assert shared == {True, False} and len(stages) == 3
+    for depth, stage in enumerate(stages, 1):
+        model.decoder = [first, second, first][:depth]
+        wanted = translator.score([SENTENCE], [TARGET])[0]
+        assert stage["label_log_p"].sum() == pytest.approx(wanted, 1e-5)
 
 
 def test_what_cannot_be_explored_is_refused(run):

@@ -170,5 +170,5 @@ def test_t5_tidies_its_spaces_if_it_is_told_to(tidy, want, tmp_path):
 )
 def test_bytes_that_follow_bytes(prompt, tokens, want, tmp_path, monkeypatch):
     generator = write(tmp_path, "llama")
-    monkeypatch.setattr(generator, "_tokens", lambda *_: iter(tokens))
+    monkeypatch.setattr(generator, "tokens", lambda *_: iter(tokens))
     assert generator.generate(prompt) == want

@@ -44,6 +44,13 @@ PACKED: dict[str, str | None] = {
     "cyclopts": None,
     "docstring-parser": None,  # for cyclopts
     "rich-rst": None,  # for cyclopts
+    "flask": None,
+    "blinker": None,  # for flask
+    "click": None,  # for flask
+    "itsdangerous": None,  # for flask
+    "jinja2": None,  # for flask
+    "markupsafe": None,  # for flask
+    "werkzeug": None,  # for flask
     "greenlet": None,
     "ijson": None,
     "langcodes": None,

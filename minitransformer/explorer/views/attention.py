@@ -6,7 +6,8 @@ import numpy as np
 
 from minitransformer.autograd.operands import array_of
 from minitransformer.backend import to_host
-from minitransformer.explorer.example import AttentionCall, Example
+from minitransformer.explorer.example import Example
+from minitransformer.explorer.passes import AttentionCall
 from minitransformer.ops.attention import visible_keys
 from minitransformer.ops.attention_function import Observed
 from minitransformer.ops.softmax import Softmax
@@ -22,25 +23,22 @@ _KINDS: dict[tuple[str | None, ...], str] = {  # by the sides of the queries and
 
 def shown_calls(example: Example) -> list[tuple[AttentionCall, str, int | None]]:
     """Those with a query and a key for each token, each with its kind and its block."""
-    layout, found = example.layout, []
-    for call in example.attention:
-        B, _, T, S = call.observed.weights.shape
-        if B == 1 and (kind := _KINDS.get((layout.sides.get(T), layout.sides.get(S)))):
-            found.append((call, kind, layout.block_at(call.layer, call.time)))
-    return found
+    return [
+        (call, _KINDS[sides], example.layout.block_at(call.layer, call.time))
+        for call, sides in zip(example.attention, example.attention_sides, strict=True)
+        if sides in _KINDS
+    ]
 
 
 def attention(example: Example) -> dict[str, Any]:
-    lengths, calls = example.layout.lengths, []
-    sides = {kind: sides for sides, kind in _KINDS.items()}
-    for call, kind, block in shown_calls(example):
-        T, S = (lengths[str(side)] for side in sides[kind])
-        where = {"name": call.layer, "kind": kind, "block": block}
-        calls.append(where | _numbers(call.observed, T, S))
-    return {"calls": calls, "left_out": len(example.attention) - len(calls)}
+    calls = [
+        {"name": call.layer, "kind": kind, "block": block} | _numbers(call.observed)
+        for call, kind, block in shown_calls(example)
+    ]
+    return {"calls": calls}
 
 
-def _numbers(call: Observed, T: int, S: int) -> dict[str, Any]:
+def _numbers(call: Observed) -> dict[str, Any]:
     """The page works out the dot products and the weighted sum from these, for one query."""
     q, k, v = (x.numpy()[0].swapaxes(0, 1) for x in (call.q, call.k, call.v))  # (H, time, d)
     p = call.weights  # (1, H, T, S)
@@ -48,12 +46,12 @@ def _numbers(call: Observed, T: int, S: int) -> dict[str, Any]:
     scores = q @ k.repeat(len(q) // len(k), 0).swapaxes(1, 2) * q.shape[-1] ** -0.5
     again = Softmax().forward(scores + (0 if bias is None else bias), visible=visible)
     return {
-        "weights": p[0, :, :T, :S],
-        "q": q[:, :T],
-        "k": k[:, :S],
-        "v": v[:, :S],
-        "visible": visible[0, :, :T, :S],  # for all heads at once, or for each
-        "bias": None if bias is None else bias[0, :, :T, :S],
+        "weights": p[0],
+        "q": q,
+        "k": k,
+        "v": v,
+        "visible": visible[0],  # for all heads at once, or for each
+        "bias": None if bias is None else bias[0],
         "textbook": bool(np.allclose(again, p, atol=1e-3)),  # a learner may have edited the op
     }
 

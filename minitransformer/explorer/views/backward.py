@@ -12,6 +12,7 @@ from minitransformer.autograd.modes import recording, switched
 from minitransformer.backend import Array, to_host
 from minitransformer.backend.dispatch import op_wrapper
 from minitransformer.explorer.example import Example
+from minitransformer.explorer.passes import recorded
 from minitransformer.nn.hooks import KeepGradient, intervene
 
 __all__ = ["backward"]
@@ -27,7 +28,7 @@ def backward(example: Example, position: int) -> dict[str, Any]:
     def watched(kind: Any) -> Any:
         if not isinstance(kind, type):
             return kind
-        layer, time = example.running_layer(), len(seen.history)
+        layer, time = subject.running_layer(), len(seen.history)
 
         def noted(op: Any, dy: Array) -> Any:
             if kind is KeepGradient:  # the recorder's own op, at the output of a layer
@@ -42,7 +43,7 @@ def backward(example: Example, position: int) -> dict[str, Any]:
 
     thawed = {b.name: _thawed for b in layout.blocks if _is_embedding(example, b.name)}
     thawing = intervene(subject.model, thawed) if thawed else nullcontext()
-    with switched(recording, True), thawing, example.recorded() as seen:
+    with switched(recording, True), thawing, recorded(subject) as seen:
         with switched(op_wrapper, watched):
             logits = subject.logits(example.pair)[0, position : position + 1]  # (1, V)
             loss = ops.cross_entropy(logits, np.array([example.pair.labels[position]]))
@@ -53,10 +54,9 @@ def backward(example: Example, position: int) -> dict[str, Any]:
     for block in layout.blocks:
         y = seen.history[block.time][1]
         dy = np.zeros(y.shape) if y.grad is None else to_host(y.grad)
-        sizes.append(np.linalg.norm(layout.rows(block, dy).astype(np.float64), axis=-1))
+        sizes.append(np.linalg.norm(dy[0].astype(np.float64), axis=-1))
     return {
         "loss": loss.item(),
-        "padded": len(example.pair.source) == len(example.pair.inputs),
         "steps": steps,
         "formulas": formulas,
         "sizes": sizes,
@@ -70,7 +70,7 @@ def _measured(dy: Array) -> dict[str, Any]:
 
 
 def _is_embedding(example: Example, name: str) -> bool:
-    return isinstance(example.modules[name], nn.Embedding)
+    return isinstance(example.subject.modules[name], nn.Embedding)
 
 
 def _thawed(y: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ def beam(example: Example) -> dict[str, Any]:
 
     def watched(prefixes: list[_Prefix], parents: list[int]) -> Array:
         scores = step(prefixes, parents)
-        tokens, more = (x.tolist() for x in top_k(scores, BEAM))
+        tokens, more = (x.tolist() for x in top_k(scores, BEAM + _PRUNED))
         new = {
             (*prefix, token): log_p[prefix] + extra
             for prefix, *row in zip(prefixes, tokens, more, strict=True)

@@ -10,6 +10,8 @@ from minitransformer.explorer.views.attention import shown_calls
 
 __all__ = ["overview", "views_of"]
 
+_RELATIVE = nn.RotaryAttention, nn.AlibiAttention, nn.BucketAttention
+
 
 def overview(example: Example) -> dict[str, Any]:
     subject, pair = example.subject, example.pair
@@ -22,12 +24,13 @@ def overview(example: Example) -> dict[str, Any]:
         "output": subject.text(example.ids, example.answer),
         "target": example.target,
         "log_p": example.total(example.log_p),
-        "notes": example.notes(),
+        "notes": example.notes() + _left_out(example),
         "source": subject.spell(pair.source),
         "inputs": inputs,
         "labels": labels,
         "scored": pair.scored,
         "blocks": [_described(example, number) for number in range(len(example.layout.blocks))],
+        "relative": any(isinstance(layer, _RELATIVE) for layer in subject.modules.values()),
         "views": views_of(example),
     }
 
@@ -44,27 +47,35 @@ def views_of(example: Example) -> list[str]:
     return [view for view in applies if applies[view]]
 
 
+def _left_out(example: Example) -> list[str]:
+    count = len(example.attention) - len(shown_calls(example))
+    why = "since they do not have one query and one key for each token"
+    return [f"{count} of the model's calls of attention are not shown, {why}."] if count else []
+
+
 def _described(example: Example, number: int) -> dict[str, Any]:
-    layout, block = example.layout, example.layout.blocks[number]
-    layer = example.modules[block.name]
+    block = example.layout.blocks[number]
+    layer = example.subject.modules[block.name]
     is_pre, is_post = isinstance(layer, nn.PreNorm), isinstance(layer, nn.PostNorm)
     kinds = [kind for _, kind, own in shown_calls(example) if own == number]
     return {
         "name": block.name,
         "side": block.side,
-        "layer": layout.layers(block.side).index(block.layer) if block.layer else None,
+        "layer": block.layer,
         "kind": _kind(block, layer, kinds),
         "residual": "pre" if is_pre else "post" if is_post else None,
-        "output": layout.rows(block, example.seen.history[block.time][1].numpy()),
+        "output": example.seen.history[block.time][1].numpy()[0],
     }
 
 
 def _kind(block: Block, layer: nn.Module, attention: list[str]) -> str:
     last = block.name.rpartition(".")[2]
-    if attention:
-        return "cross_attention" if "cross" in attention else "self_attention"
+    if len(attention) == 1:
+        return "cross_attention" if attention == ["cross"] else "self_attention"
     if "position" in last:
         return "positions"
     if isinstance(layer, nn.Embedding):
         return "embedding"
-    return "norm" if "norm" in last else "feed_forward" if last == "feed_forward" else "other"
+    if last in ("norm", "encoder_norm", "decoder_norm"):
+        return "norm"
+    return "feed_forward" if last == "feed_forward" else "other"

@@ -1,9 +1,12 @@
 """The likeliest tokens at each position: from the whole model, and after each layer."""
 
+from collections.abc import Callable
+from itertools import count
 from typing import Any
 
 import numpy as np
 
+from minitransformer.autograd import Tensor
 from minitransformer.decoding.top_k import likeliest
 from minitransformer.explorer.example import Example
 from minitransformer.nn.hooks import intervene
@@ -15,14 +18,21 @@ _SHOWN = 4
 
 def prediction(example: Example) -> dict[str, Any]:
     """The logit lens: an early layer's output is put in the place of the last one's."""
-    seen, stages = example.seen, []
-    layers = [name for name in example.layout.layers("target") if name in seen]
-    for number, name in enumerate(layers[:-1]):
-        if example.layout.side_of(y := seen[name]) and y.shape == seen[layers[-1]].shape:
-            with intervene(example.subject.model, {layers[-1]: lambda _, y=y: y}):
+    history, stages = example.seen.history, []
+    layers = [history[time] for time in example.layout.layers["target"]]
+    for number, (_, y) in enumerate(layers[:-1]):
+        name, last = layers[-1]
+        if y.shape == last.shape:
+            change = _at_call(len(example.seen.calls(name)), y)  # a shared layer has several
+            with intervene(example.subject.model, {name: change}):
                 stages.append({"layer": number} | _guesses(example, example.log_probabilities()))
-    last = {"layer": len(layers) - 1 if layers else None}
-    return {"stages": [*stages, last | _guesses(example, example.log_p)]}
+    whole = {"layer": len(layers) - 1 if layers else None}
+    return {"stages": [*stages, whole | _guesses(example, example.log_p)]}
+
+
+def _at_call(number: int, other: Tensor) -> Callable[[Tensor], Tensor]:
+    calls = count(1)
+    return lambda y: other if next(calls) == number else y
 
 
 def _guesses(example: Example, log_p: np.ndarray) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from minitransformer.explorer.example import Example
-from minitransformer.explorer.switches import switched_off, switches_of
+from minitransformer.explorer.switches import is_shared, switched_off, switches_of
 
 __all__ = ["costs", "without"]
 
@@ -15,7 +15,7 @@ def costs(example: Example) -> dict[str, Any]:
         with switched_off(example.subject.model, [switch]):
             cost = whole - example.total(example.log_probabilities())
         where = {"kind": switch.kind, "block": switch.block, "heads": switch.heads}
-        found.append(where | {"cost": cost})
+        found.append(where | {"cost": cost, "shared": is_shared(example, switch)})
     return {"switches": found}
 
 

@@ -4,7 +4,7 @@ import { drawSteps } from "attention_steps";
 import { choice, el, scroller, svg } from "dom";
 import { group } from "keyboard";
 import { BLUE, heatMap, pixels, scale, shade, widest } from "pictures";
-import { blockName, fixed, isTranslator, shortened } from "words";
+import { fixed, isTranslator, layerName, shortened } from "words";
 
 export const title = "Attention";
 export const chapter = "chapters 6 and 7, on attention and heads";
@@ -21,7 +21,7 @@ const KINDS = {
 
 export async function draw(context) {
   const { overview, state, set } = context;
-  const { calls, left_out } = await context.ask("attention");
+  const { calls } = await context.ask("attention");
   const call = chosenCall(calls, context);
   const head = Math.min(state.head ?? 0, call.weights.length - 1);
   const side = call.kind === "encoder" ? "source" : "target";
@@ -39,8 +39,8 @@ export async function draw(context) {
   };
   const style = (name, label) =>
     choice(`style-${name}`, (state.style ?? "lines") === name, () => set({ style: name }), label);
-  const name =
-    call.block === null ? call.name || "The model" : blockName(overview.blocks[call.block]);
+  const place = call.block === null ? call.name : layerName(overview.blocks[call.block]);
+  const name = `${place || "The model"}: ${call.kind === "cross" ? "cross" : "self"}-attention`;
   return [
     group(
       el(
@@ -49,12 +49,6 @@ export async function draw(context) {
         Object.keys(KINDS).map((kind) => drawGlance(context, calls, kind, one)),
       ),
     ),
-    left_out > 0 &&
-      el(
-        "p",
-        { class: "note" },
-        `${left_out} calls of attention are left out: they lack one query and one key for each token.`,
-      ),
     el("h2", { id: "head-name" }, `${name}, head ${head + 1}`),
     group(el("div", { class: "row" }, style("lines", "Lines"), style("heat", "Heat map"))),
     el(

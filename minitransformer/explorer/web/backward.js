@@ -41,7 +41,8 @@ export async function draw(context) {
     keepingPlace(() => show(step, true));
     state.step = slider.valueAsNumber;
     const { block } = pass.steps[state.step];
-    if (block !== null) context.showBlock(block);
+    const isBeforeBlocks = pass.reached.every((first) => first === null || first > state.step);
+    if (block !== null || isBeforeBlocks) context.showBlock(block);
   }
   const nextBlock = () =>
     Math.min(last, ...pass.reached.filter((step) => step > slider.valueAsNumber));
@@ -77,19 +78,13 @@ export async function draw(context) {
         RED,
         figure(largest(pass.sizes) / 10 ** DECADES),
         figure(largest(pass.sizes)),
-        "Length of the gradient at each block's output, on a log scale:",
+        "Length of the gradient after each block and its Add, on a log scale:",
       ),
     el(
       "p",
       { class: "key" },
       "A dash is a block that the walk has not reached. The numbers are those of the framed column.",
     ),
-    pass.padded &&
-      el(
-        "p",
-        { class: "key" },
-        "The shapes count one more target position, which is padding and gets no gradient.",
-      ),
   ];
 }
 

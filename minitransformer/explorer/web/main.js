@@ -58,6 +58,11 @@ function open(sentence, target) {
   });
 }
 
+/**
+ * All views share the chosen `view`, the `source` and `target` positions, the `block`, and the
+ * `layers` that the map shows. Each adds its own choices, once the user makes them: `call`, `head`
+ * and `style` (attention), `node` and `alpha` (beam), `step` (backward) and `off` (what if).
+ */
 function firstState({ views, scored }) {
   const view = views.includes(context?.state.view) ? context.state.view : views[0];
   const target = scored[page.task === "translation" ? Math.min(1, scored.length - 1) : 0];

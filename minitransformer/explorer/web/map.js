@@ -42,6 +42,12 @@ export function drawMap(context) {
   return [
     sides.map((side) => layerChoices(context, side)),
     group(svg("svg", { width: 300, height }, arrow, parts, memory), false),
+    overview.relative &&
+      el(
+        "p",
+        { class: "key" },
+        "Word order enters inside self-attention, by RoPE, ALiBi or T5's bias.",
+      ),
     state.block !== null && drawOutput(overview, state),
   ];
 }
@@ -56,7 +62,7 @@ const layersOf = (overview, side) => [
 function layerChoices({ overview, state, choose }, side) {
   const pick = (layer) => {
     const own = overview.blocks.filter((b) => b.side === side && b.layer === layer);
-    const alike = own.find((b) => b.kind === overview.blocks[state.block].kind) ?? own[0];
+    const alike = own.find((b) => b.kind === overview.blocks[state.block]?.kind) ?? own[0];
     choose(overview.blocks.indexOf(alike));
   };
   const buttons = layersOf(overview, side).map((layer) =>
@@ -138,7 +144,13 @@ function drawBox({ state, set, choose }, box, x, ground) {
   ];
   const look = { class: "box" };
   if (box.kind === "output")
-    return shape("block-output", false, () => set({ view: "prediction" }), look, parts);
+    return shape(
+      "block-output",
+      state.block === null,
+      () => set({ view: "prediction" }),
+      look,
+      parts,
+    );
   if (box.number === undefined) return svg("g", look, parts);
   return shape(
     `block-${box.number}`,
@@ -174,9 +186,9 @@ function drawOutput(overview, state) {
     el(
       "p",
       { class: "quiet" },
-      "Its output where it reads “",
+      `${block.residual ? "The residual stream after its Add" : "Its output"}${block.residual === "post" ? " & Norm" : ""}, at “`,
       text(token),
-      `” is ${vector.length} numbers, of length `,
+      `”, is ${vector.length} numbers, of length `,
       length,
       ":",
     ),

@@ -30,11 +30,12 @@ export async function draw({ ask, overview, state, set }) {
     const rivals = guesses(last, i)
       .filter((_, place) => !last.is_label[i][place])
       .slice(0, 3);
+    const logP = fixed(last.label_log_p[i]);
     return row(
       i === t,
       name,
       cell(bar(p, figure(p))),
-      numberCell(fixed(last.label_log_p[i])),
+      numberCell(overview.scored.includes(i) ? logP : `(${logP})`),
       rivals,
     );
   });
@@ -43,6 +44,13 @@ export async function draw({ ask, overview, state, set }) {
     el("h2", {}, "Predicting ", label(), ", layer by layer"),
     scroller("lens-box", table("lens", ["After", ...places, ["p of ", label()], "Rank"], layers)),
     el("h2", {}, "Each token, and its rivals"),
+    el(
+      "p",
+      { class: "key" },
+      "The column log p adds up to log P",
+      overview.scored.length < tokens.length && ", without those in brackets, which were given",
+      ".",
+    ),
     scroller(
       "rivals-box",
       group(table("rivals", ["Token", "Probability", "log p", "Rivals", "", ""], tokens)),

@@ -12,17 +12,18 @@ export function drawResult({ overview }) {
     " log P = ",
     el("span", { id: "log-p" }, fixed(overview.log_p)),
   );
-  const yours = overview.target && [
-    "Every view but the beam follows your ",
-    ANSWER,
-    ": ",
-    text(overview.target),
-    logP,
-  ];
-  if (yours && !isTranslator) yours[0] = "The views follow your ";
+  const follow = isTranslator ? "Every view but the beam follows" : "The views follow";
+  const [own, yours] = [text(overview.output, "output"), text(overview.target)];
+  const isEmpty = page.task === "filling" && !overview.output;
   return [
-    el("p", {}, `The model's ${ANSWER}: `, text(overview.output, "output"), !yours && logP),
-    yours ? el("p", {}, yours) : null,
+    el(
+      "p",
+      {},
+      isEmpty ? "All tokens together:" : `The model's ${ANSWER}: `,
+      own,
+      !overview.target && logP,
+    ),
+    overview.target !== "" && el("p", {}, `${follow} your ${ANSWER}: `, yours, logP),
     overview.notes.map((note) => el("p", { class: "note" }, note)),
   ];
 }

@@ -2,7 +2,7 @@
 
 import { el, numberCell, row, scroller, svg, table, text } from "dom";
 import { BLUE, heatMap, scale, shade } from "pictures";
-import { ANSWER, figure, fixed } from "words";
+import { ANSWER, figure, fixed, scoredName } from "words";
 
 export const title = "Training";
 export const chapter = "chapter 10, on training";
@@ -53,7 +53,11 @@ export async function draw({ ask, overview, state, set }) {
       el("p", { class: "note" }, `These steps' checkpoints cannot be read: ${unread.join(", ")}.`),
     scroller(
       "checkpoints-box",
-      table("checkpoints", ["Weights", `Its own ${ANSWER}`, `log P of the ${ANSWER} above`], rows),
+      table(
+        "checkpoints",
+        ["Weights", `Its own ${ANSWER}`, `log P of ${scoredName(overview)}`],
+        rows,
+      ),
     ),
     el("h2", {}, "Each token's probability, as training went on"),
     scroller("learning-box", map, scale(BLUE, 0, 1, "Probability:")),

@@ -4,13 +4,13 @@ import { isServed } from "data";
 import { cell, choice, el, onOneLine, row, scroller, table } from "dom";
 import { group } from "keyboard";
 import { bar, RED, shade } from "pictures";
-import { ANSWER, blockName, fixed, kindName, largest, layerName, STACKS } from "words";
+import { ANSWER, blockName, fixed, kindName, largest, layerName, STACKS, scoredName } from "words";
 
 export const title = "What if";
 export const chapter = "chapters 7 and 15, on heads and ablations";
 export const about =
   `Switch a part off, and the model writes its ${ANSWER} again without it: this is an ablation. ` +
-  `Each switch shows its cost, which is how far log P of the ${ANSWER} above falls when it alone ` +
+  `Each switch shows its cost, which is how far log P of the original ${ANSWER} falls when it alone ` +
   "is off. The costs are for this sentence only, and one below zero means that the part was no help.";
 
 export async function draw({ ask, overview, state, set }) {
@@ -72,11 +72,17 @@ export async function draw({ ask, overview, state, set }) {
       el(
         "p",
         { class: "quiet" },
-        `log P of the ${ANSWER} above was ${fixed(overview.log_p)}, and is now `,
+        `log P of ${scoredName(overview)} was ${fixed(overview.log_p)}, and is now `,
         el("span", { id: "changed-log-p" }, fixed(changed.log_p)),
         ". New words are underlined.",
       ),
     ),
+    switches.some((one) => one.shared) &&
+      el(
+        "p",
+        { class: "note" },
+        "This model uses some layers more than once. Their switches turn off every use.",
+      ),
     !isServed &&
       el(
         "p",
@@ -111,7 +117,10 @@ export async function draw({ ask, overview, state, set }) {
 const headsName = ({ heads }) =>
   heads.length > 1 ? `${heads[0] + 1}–${heads.at(-1) + 1}` : `${heads[0] + 1}`;
 
-function nameOf(one, { blocks }) {
+const nameOf = (one, overview) =>
+  partName(one, overview) + (one.shared ? " (shared: every use)" : "");
+
+function partName(one, { blocks }) {
   const block = blocks[one.block];
   if (one.kind === "positions") return `${STACKS[block.side]} positions`;
   if (one.kind === "layer") return `${layerName(block)}, whole`;

@@ -8,6 +8,9 @@ export const ANSWER = { translation: "translation", generation: "continuation", 
   page.task
 ];
 
+/** The answer that is scored. */
+export const scoredName = ({ target }) => `${target ? "your" : "the model's original"} ${ANSWER}`;
+
 export const STACKS = {
   source: "Encoder",
   target: page.task === "filling" ? "Encoder" : "Decoder",
