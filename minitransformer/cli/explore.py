@@ -10,6 +10,7 @@ from cyclopts import Parameter
 from minitransformer.cli.flags import STOCK_MODEL, ModelFlags, Text
 from minitransformer.cli.overwriting import check_output
 from minitransformer.errors import UserError
+from minitransformer.files import atomic_write
 from minitransformer.progress import Progress
 
 __all__ = ["explore"]
@@ -48,7 +49,7 @@ def explore(
     """
     from minitransformer.explorer.example import Example, check_texts
     from minitransformer.explorer.opening import open_subject
-    from minitransformer.explorer.page import Page
+    from minitransformer.explorer.page import whole_document
 
     if sentence is None and (output or target):
         raise UserError(f"{'-o' if output else '--target'} needs a sentence, after the run.")
@@ -60,8 +61,9 @@ def explore(
         if output.suffix.lower() not in (".html", ".htm"):
             raise UserError(f"-o names an HTML file, such as page.html, not {output}.")
         check_output(output, run, chosen.model)
-        subject = open_subject(run, chosen.model, chosen.set, to)
-        Page(Example(subject, sentence or "", target)).save(output)
+        with atomic_write(output.expanduser()) as file:  # first, since the work can take minutes
+            subject = open_subject(run, chosen.model, chosen.set, to)
+            file.write(whole_document(Example(subject, sentence or "", target)).encode())
         Progress().say(f"Wrote {output}")
         return
 

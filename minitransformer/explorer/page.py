@@ -20,19 +20,14 @@ from minitransformer.explorer.views import answer, every_question
 from minitransformer.files import atomic_write
 from minitransformer.progress import Meter, Progress
 
-__all__ = ["Page", "as_json", "document"]
+__all__ = ["Page", "as_json", "document", "whole_document"]
 
 
 class Page:
     """Every view of one sentence. It needs no server, no network and no model."""
 
     def __init__(self, example: Example) -> None:
-        questions, answers = every_question(example), {}
-        meter = Meter(Progress().say, len(questions), "parts of the page")
-        for question in questions:
-            answers[question] = answer(example, question)
-            meter.add(1)
-        self._html = document(example.subject, example.sentence, example.target, answers)
+        self._html = whole_document(example)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         with atomic_write(Path(os.path.expanduser(path))) as file:
@@ -45,6 +40,15 @@ class Page:
             'title="minitransformer explore" style="width: 100%; height: 900px; border: 0">'
             "</iframe></div>"
         )
+
+
+def whole_document(example: Example) -> str:
+    questions, answers = every_question(example), {}
+    meter = Meter(Progress().say, len(questions), "parts of the page")
+    for question in questions:
+        answers[question] = answer(example, question)
+        meter.add(1)
+    return document(example.subject, example.sentence, example.target, answers)
 
 
 def document(
