@@ -9,6 +9,7 @@ from safetensors.numpy import load_file
 
 import minitransformer as mt
 from minitransformer.autograd import engine
+from minitransformer.decoding.beam import length_penalty
 from minitransformer.explorer.example import Example
 from minitransformer.explorer.opening import open_subject
 from minitransformer.explorer.views import answer, every_question
@@ -94,7 +95,12 @@ def test_the_prediction_after_each_layer(example, translator):
 
 def test_the_tree_is_the_search_of_translate(example, translator):
     steps = answer(example, "beam")["steps"]
-    finished = [node for step in steps for node in step if node["fate"] == "finished"]
+    finished = [
+        node | {"score": node["log_p"] / length_penalty(length, 0.6)}
+        for length, step in enumerate(steps, 1)
+        for node in step
+        if node["fate"] == "finished"
+    ]
     (best,), winner = translator.n_best([SENTENCE], 1)[0], max(finished, key=lambda n: n["score"])
     assert winner["best"] and winner["text"] == best.text
     close(winner["score"], best.score)

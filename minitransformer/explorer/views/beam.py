@@ -1,4 +1,4 @@
-"""The tree of a beam search. It watches the real search's calls, and repeats none of its rules."""
+"""The tree of a beam search. It watches the real search, to see which prefixes are extended."""
 
 from typing import Any, cast
 
@@ -6,7 +6,6 @@ import numpy as np
 
 from minitransformer.autograd import no_grad
 from minitransformer.backend import Array
-from minitransformer.decoding.beam import length_penalty
 from minitransformer.decoding.top_k import top_k
 from minitransformer.explorer.example import Example
 from minitransformer.explorer.subjects import ALPHA, BEAM, Translation
@@ -49,10 +48,9 @@ def beam(example: Example) -> dict[str, Any]:
             "text": subject.text(ids, list(prefix)),
             "parent": steps[len(prefix) - 2].index(prefix[:-1]) if len(prefix) > 1 else None,
             "log_p": log_p[prefix],
-            "score": log_p[prefix] / length_penalty(len(prefix), ALPHA),
             "fate": fate if place < BEAM else "pruned",
             "best": prefix == best[: len(prefix)],
         }
 
     tree = [[node(prefix, place) for place, prefix in enumerate(own)] for own in steps]
-    return {"beam": BEAM, "alpha": ALPHA, "steps": tree}
+    return {"alpha": ALPHA, "steps": tree}
